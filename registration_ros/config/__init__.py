@@ -1,0 +1,1 @@
+"""Every setting, defined once: type, default, limits and help."""

@@ -1,0 +1,1 @@
+"""Rigid motions, voxels, neighbours, normals and filters: arrays in, arrays out."""

@@ -1,0 +1,73 @@
+"""How kernels are compiled and cached."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
+
+from registration_ros.cache import cache_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorize. NaN and inf keep their meaning, which full fastmath would take.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+_digests: dict[str, str] = {}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, release the GIL, and cache the machine code. Indices are not checked."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    if isinstance(compiled, Dispatcher):  # not so under NUMBA_DISABLE_JIT
+        users_own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_dir() / "kernels" / _digest(function))
+        try:
+            with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every run
+                compiled._cache = _DisposableCache(function)
+        finally:
+            numba.config.CACHE_DIR = users_own
+    return cast(Function, compiled)
+
+
+def _digest(function: Callable[..., Any]) -> str:
+    """Of the function's file and those of the kernels it imports, since numba misses edits to a callee."""
+    module = function.__module__
+    if module not in _digests:
+        imported = {value.__module__ for value in function.__globals__.values() if isinstance(value, Dispatcher)}
+        parts = [numba.__version__, *(_digests.get(name, "") for name in sorted(imported))]
+        source = Path(function.__code__.co_filename).read_bytes() + Path(__file__).read_bytes()
+        _digests[module] = hashlib.sha256(source + " ".join(parts).encode()).hexdigest()[:16]
+    return _digests[module]
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("registration_ros").warning(
+        "compiling kernels, once; `registration-ros compile` does this ahead of time"
+    )
+
+
+class _DisposableCache(FunctionCache):
+    """A damaged entry or a full disk costs a compilation, not the run."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            loaded = super().load_overload(sig, target_context)
+        except Exception:  # unpickling damaged bytes can raise anything
+            loaded = None
+            with contextlib.suppress(OSError):
+                self.flush()
+        if loaded is None:
+            _announce()
+        return loaded
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)

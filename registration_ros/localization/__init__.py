@@ -1,0 +1,1 @@
+"""From messages to poses. Every decision is made here, on message stamps."""

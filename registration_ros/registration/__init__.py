@@ -1,0 +1,1 @@
+"""Methods that align one cloud with another."""
