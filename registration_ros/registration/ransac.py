@@ -1,0 +1,163 @@
+"""RANSAC over feature matches, returning rival poses as well as the best."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from registration_ros.geometry.voxels import as_rows
+from registration_ros.jit import kernel
+from registration_ros.registration.fpfh import Features
+from registration_ros.registration.kabsch import fit_pairs
+from registration_ros.registration.matching import match, subset
+
+_TOLERANCE = 1.5  # voxels between the ends of a match that counts as right
+_DISTINCT = 5.0  # voxels, RMS over the source, between poses that count as rivals
+_TRIALS = 24  # triangles for each match
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A rough pose, good to a voxel or two, for ICP to refine."""
+
+    T_target_source: np.ndarray
+    inliers: int  # matches that agree with it
+    overlap: float  # 0 to 1: how closely a sample of the source lies on the target
+
+
+def propose(source: Features, target: Features, count: int = 8, dense: bool = True, seed: int = 0) -> list[Proposal]:
+    """Up to `count` distinct poses, best first: by overlap and matches if `dense`, or by matches alone."""
+    matches = match(source, target, mutual=False, limit=1500)
+    voxel = max(source.voxel, target.voxel)
+    paired = source.points[matches[:, 0]], target.points[matches[:, 1]]
+    poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(6 * count, 48) if dense else count, seed)
+    if not len(poses):
+        return []
+    sample = source.points[subset(len(source.points), 128)]
+    distances = target.tree.query(_move(poses, sample), distance_upper_bound=2 * voxel)[0]
+    overlap = np.maximum(1 - (distances / (2 * voxel)) ** 2, 0).mean(axis=1)
+    order = np.argsort(-(overlap**2 * np.sqrt(inliers) if dense else inliers), kind="stable")
+    return [Proposal(poses[k], int(inliers[k]), float(overlap[k])) for k in order[:count]]
+
+
+def ransac(
+    source: np.ndarray, target: np.ndarray, tolerance: float, count: int = 1, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """From matched rows of points, up to `count` distinct transforms and their inlier counts, most first.
+
+    Every match starts some triangles, whose other corners are drawn only from the matches that pass the edge-length
+    test against it. That finds a pose from a few percent of right matches, in time that grows with their number squared.
+    """
+    source, target = as_rows(source), as_rows(target)
+    if len(source) < 3:
+        return np.zeros((0, 4, 4)), np.zeros(0, int)
+    source_centre, target_centre = source.mean(axis=0), target.mean(axis=0)
+    source, target = source - source_centre, target - target_centre
+    draws = np.random.default_rng(seed).random((len(source), _TRIALS, 2))
+    poses, votes = np.zeros((len(source), 4, 4)), np.zeros(len(source), np.int64)
+    _best_triangles(np.ascontiguousarray(np.vstack([source.T, target.T]), np.float32), tolerance, draws, poses, votes)
+    poses = poses[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes)]]
+    apart = tolerance * _DISTINCT / _TOLERANCE
+    poses = poses[distinct(poses, source, apart, count + 8)]
+    for reach in (1.5, 1.0, 1.0):
+        agree = _squared_gaps(poses, source, target) < (reach * tolerance) ** 2
+        agree = agree[agree.sum(axis=1) >= 3]
+        poses = fit_pairs(source, target, agree.astype(float))
+    inliers = agree.sum(axis=1)
+    order = np.argsort(-inliers, kind="stable")
+    order = order[distinct(poses[order], source, apart, count)]
+    poses = poses[order]
+    poses[:, :3, 3] += target_centre - poses[:, :3, :3] @ source_centre
+    return poses, inliers[order]
+
+
+def distinct(poses: np.ndarray, points: np.ndarray, apart: float, count: int) -> list[int]:
+    """The first `count` poses that each put the points more than `apart`, RMS, from where earlier ones do."""
+    centre = points.mean(axis=0)
+    variances, axes = np.linalg.eigh((points - centre).T @ (points - centre) / len(points))
+    # Distance between these 12 numbers is the RMS distance between the moved clouds.
+    spread = (poses[:, :3, :3] @ (axes * np.sqrt(np.maximum(variances, 0)))).reshape(-1, 9)
+    places = np.hstack([spread, poses[:, :3, :3] @ centre + poses[:, :3, 3]])
+    left, chosen = np.arange(len(poses)), list[int]()
+    while len(left) and len(chosen) < count:
+        chosen.append(int(left[0]))
+        gaps = places[left] - places[left[0]]
+        left = left[np.einsum("ij,ij->i", gaps, gaps) > apart**2]
+    return chosen
+
+
+def _move(poses: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ poses[:, :3, :3].transpose(0, 2, 1) + poses[:, None, :3, 3]
+
+
+def _squared_gaps(poses: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    gaps = poses[:, :3, :3] @ source.T + poses[:, :3, 3:] - target.T
+    return np.einsum("kij,kij->kj", gaps, gaps)
+
+
+@kernel
+def _best_triangles(
+    ends: np.ndarray, tolerance: float, draws: np.ndarray, poses: np.ndarray, votes: np.ndarray
+) -> None:
+    """`ends` has a column for each match: x, y, z in the source, then in the target."""
+    total = ends.shape[1]
+    slack, near = np.empty(total, np.float32), np.empty((6, total), np.float32)
+    frames, R = np.empty((2, 3, 3)), np.empty((3, 3), np.float32)
+    for i in range(total):
+        for j in range(total):
+            x, y, z = ends[0, j] - ends[0, i], ends[1, j] - ends[1, i], ends[2, j] - ends[2, i]
+            u, v, w = ends[3, j] - ends[3, i], ends[4, j] - ends[4, i], ends[5, j] - ends[5, i]
+            slack[j] = abs(np.sqrt(x * x + y * y + z * z) - np.sqrt(u * u + v * v + w * w))
+        size = 0
+        for j in range(total):
+            if slack[j] < tolerance:
+                for k in range(6):
+                    near[k, size] = ends[k, j] - ends[k, i]
+                size += 1
+        for trial in range(draws.shape[1]):
+            a, b = int(draws[i, trial, 0] * size), int(draws[i, trial, 1] * size)
+            x, y, z = near[0, a] - near[0, b], near[1, a] - near[1, b], near[2, a] - near[2, b]
+            u, v, w = near[3, a] - near[3, b], near[4, a] - near[4, b], near[5, a] - near[5, b]
+            if abs(np.sqrt(x * x + y * y + z * z) - np.sqrt(u * u + v * v + w * w)) >= tolerance:
+                continue
+            if min(_frame(near[:3], a, b, frames[0]), _frame(near[3:], a, b, frames[1])) < tolerance:
+                continue
+            for r in range(3):
+                for c in range(3):
+                    R[r, c] = 0.0
+                    for k in range(3):
+                        R[r, c] += frames[1, k, r] * frames[0, k, c]
+            agree, limit = 0, np.float32(2.0 * tolerance * tolerance)
+            for j in range(size):
+                x = R[0, 0] * near[0, j] + R[0, 1] * near[1, j] + R[0, 2] * near[2, j] - near[3, j]
+                y = R[1, 0] * near[0, j] + R[1, 1] * near[1, j] + R[1, 2] * near[2, j] - near[4, j]
+                z = R[2, 0] * near[0, j] + R[2, 1] * near[1, j] + R[2, 2] * near[2, j] - near[5, j]
+                agree += x * x + y * y + z * z < limit
+            if agree > votes[i]:
+                votes[i] = agree
+                for r in range(3):
+                    poses[i, r, 3] = ends[3 + r, i] - R[r, 0] * ends[0, i] - R[r, 1] * ends[1, i] - R[r, 2] * ends[2, i]
+                    for c in range(3):
+                        poses[i, r, c] = R[r, c]
+
+
+@kernel
+def _frame(edges: np.ndarray, a: int, b: int, axes: np.ndarray) -> float:
+    """Writes the axes of the triangle with edges a and b. Returns about its height, which is 0 if it has none."""
+    for k in range(3):
+        m, n = (k + 1) % 3, (k + 2) % 3
+        axes[0, k] = edges[k, a] + edges[k, b]
+        axes[1, k] = edges[m, a] * edges[n, b] - edges[n, a] * edges[m, b]
+    length = math.sqrt(axes[0, 0] ** 2 + axes[0, 1] ** 2 + axes[0, 2] ** 2)
+    area = math.sqrt(axes[1, 0] ** 2 + axes[1, 1] ** 2 + axes[1, 2] ** 2)
+    if area == 0.0 or length == 0.0:
+        return 0.0
+    for k in range(3):
+        axes[0, k] /= length
+        axes[1, k] /= area
+    for k in range(3):
+        m, n = (k + 1) % 3, (k + 2) % 3
+        axes[2, k] = axes[0, m] * axes[1, n] - axes[0, n] * axes[1, m]
+    return 2.0 * area / length
