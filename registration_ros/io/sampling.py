@@ -25,28 +25,26 @@ _STRATUM_ORDER = np.array([int(f"{k:08b}"[::-1], 2) for k in range(_STRATA)])  #
 
 
 @intrinsic
-def _word(_: Any, data: Any, at: Any, swap: Any, kind: Any) -> Any:
-    """The number of type `kind` at any byte of `data`. numba has no unaligned load of its own."""
+def _word(_: Any, address: Any, swap: Any, kind: Any) -> Any:
+    """The number of type `kind` at any address. numba has no unaligned load of its own."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, args[0]).data
-        bits = ir.IntType(signature.return_type.bitwidth)
-        word = builder.load(builder.bitcast(builder.gep(start, [args[1]]), bits.as_pointer()), align=1)
-        word = builder.select(args[2], builder.bswap(word), word)
+        word = builder.load(builder.inttoptr(args[0], ir.IntType(signature.return_type.bitwidth).as_pointer()), align=1)
+        word = builder.select(args[1], builder.bswap(word), word)
         return builder.bitcast(word, context.get_value_type(signature.return_type))
 
-    return kind.dtype(data, types.int64, types.boolean, kind), emit
+    return kind.dtype(types.int64, types.boolean, kind), emit
 
 
 @intrinsic
-def _prefetch(_: Any, data: Any, at: Any) -> Any:
+def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start, int32 = context.make_array(signature.args[0])(context, builder, args[0]).data, ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [start.type, int32, int32, int32])
+        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [builder.gep(start, [args[1]]), int32(0), int32(2), int32(1)])
+        builder.call(function, [builder.inttoptr(args[0], pointer), int32(0), int32(2), int32(1)])
 
-    return types.void(data, types.int64), emit
+    return types.void(types.int64), emit
 
 
 @kernel
@@ -77,6 +75,21 @@ def _time_convention(low: float, high: float, kind: int, stamp: float) -> tuple[
 
 
 @kernel
+def _number(at: int, kind: int, swap: bool) -> float:
+    if kind == UINT32:
+        return float(_word(at, swap, np.uint32))
+    if kind == FLOAT32:
+        return np.float64(_word(at, swap, np.float32))
+    if kind == FLOAT64:
+        return _word(at, swap, np.float64)
+    if kind == INT32:
+        return float(_word(at, swap, np.int32))
+    if kind == SPLIT_UINT64:
+        return _word(at, swap, np.uint32) + _word(at + 4, swap, np.uint32) * 2.0**32
+    return float(_word(at, swap, np.int64))
+
+
+@kernel
 def sample(
     data: np.ndarray, layout: np.ndarray, start: int, count: int, width: int, padding: int, stamp_ns: int, limit: int
 ) -> tuple[np.ndarray, int]:
@@ -87,9 +100,8 @@ def sample(
     golden-ratio steps from a start drawn for that run alone. So every prefix is even, and no ring count can alias.
     """
     at_x, at_y, at_z, at_time, time_kind = layout[0], layout[2], layout[4], layout[6], layout[7]
-    wide_x, wide_y, wide_z = layout[1] == FLOAT64, layout[3] == FLOAT64, layout[5] == FLOAT64
-    step, swap = layout[8], layout[9] != 0
-    usual = not (wide_x or wide_y or wide_z or swap)
+    kind_x, kind_y, kind_z, step, swap = layout[1], layout[3], layout[5], layout[8], layout[9] != 0
+    usual = max(kind_x, kind_y, kind_z) == FLOAT32 and not swap
     at_last = max(at_x, at_y, at_z, at_time) + 3
     run = max((count + _STRATA - 1) // _STRATA, 1)
     stride = int(run * 0.6180339887 + 0.5)
@@ -98,68 +110,56 @@ def sample(
 
     limit = max(min(limit, count), 0)
     points, times = np.empty((limit, 4), np.float32), np.empty(limit)
-    place, address = np.empty(_STRATA, np.int64), np.empty(_STRATA, np.int64)
+    if not limit:
+        return points, UNTIMED
+    start += np.int64(data.ctypes.data)
+    place, address = np.empty(_STRATA, np.int64), np.zeros(_STRATA, np.int64)
     state = np.uint64(stamp_ns)
     for k in range(_STRATA):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         place[k] = np.int64(((state >> np.uint64(32)) * np.uint64(run)) >> np.uint64(32))
 
     found, wanted = np.uint64(0), np.uint64(limit)
-    for _ in range(run):
+    low, high = np.inf, -np.inf
+    for turn in range((run + 1) * _STRATA):
+        # Each point is asked for a round before it is read, so that the cache misses overlap.
+        k = turn & (_STRATA - 1)
+        at, index = address[k], _STRATUM_ORDER[k] * run + place[k]
+        place[k] += stride - (run if place[k] + stride >= run else 0)
+        address[k] = 0
+        if index < count:
+            ahead = start + index * step
+            if padding:
+                ahead += index // width * padding
+            _prefetch(ahead + at_x)
+            _prefetch(ahead + at_last)
+            address[k] = ahead
+        if not at:
+            continue
+        if usual:
+            x = _word(at + at_x, False, np.float32)
+            y = _word(at + at_y, False, np.float32)
+            z = _word(at + at_z, False, np.float32)
+        else:
+            x = np.float32(_number(at + at_x, kind_x, swap))
+            y = np.float32(_number(at + at_y, kind_y, swap))
+            z = np.float32(_number(at + at_z, kind_z, swap))
+        points[found, 0], points[found, 1], points[found, 2], points[found, 3] = x, y, z, 0.0
+        size = abs(x) + abs(y) + abs(z)
+        valid = (size > 0) & (size < np.inf)
+        if time_kind:
+            time = _number(at + at_time, time_kind, swap)
+            times[found] = time
+            if (not low <= time <= high) & valid:  # rarely; a NaN leaves no believable sweep
+                low, high = min(low, time) if time == time else -np.inf, max(high, time)
+        found += np.uint64(valid)  # no branch: misses come at random
         if found == wanted:
             break
-        # A round's loads are all asked for first, so that their cache misses overlap.
-        asked = np.uint64(0)
-        for k in range(_STRATA):
-            index = _STRATUM_ORDER[k] * run + place[k]
-            place[k] += stride - (run if place[k] + stride >= run else 0)
-            if index < count:
-                at = start + index * step + (index // width * padding if padding else 0)
-                _prefetch(data, at + at_x)
-                _prefetch(data, at + at_last)
-                address[asked] = at
-                asked += np.uint64(1)
-        for k in range(np.int64(asked)):
-            at = address[k]
-            if usual:
-                x = _word(data, at + at_x, False, np.float32)
-                y = _word(data, at + at_y, False, np.float32)
-                z = _word(data, at + at_z, False, np.float32)
-            else:
-                x = np.float32(_number(data, at + at_x, layout[1], swap))
-                y = np.float32(_number(data, at + at_y, layout[3], swap))
-                z = np.float32(_number(data, at + at_z, layout[5], swap))
-            points[found, 0], points[found, 1], points[found, 2], points[found, 3] = x, y, z, 0.0
-            if time_kind:
-                times[found] = _number(data, at + at_time, time_kind, swap)
-            size = abs(x) + abs(y) + abs(z)
-            found += np.uint64((size > 0) & (size < np.inf))  # no branch: misses come at random
-            if found == wanted:
-                break
 
     kept, convention = np.int64(found), UNTIMED
     if time_kind and kept:
-        low, high, finite = times[0], times[0], True
-        for k in range(kept):
-            low, high = times[k] if times[k] < low else low, times[k] if times[k] > high else high
-            finite &= abs(times[k]) < np.inf
-        convention, origin, unit = _time_convention(low if finite else -np.inf, high, time_kind, stamp_ns * 1e-9)
+        convention, origin, unit = _time_convention(low, high, time_kind, stamp_ns * 1e-9)
         if convention >= RELATIVE:
             for k in range(kept):
                 points[k, 3] = (times[k] - origin) * unit
     return points[:kept], convention
-
-
-@kernel
-def _number(data: np.ndarray, at: int, kind: int, swap: bool) -> float:
-    if kind == UINT32:
-        return float(_word(data, at, swap, np.uint32))
-    if kind == FLOAT32:
-        return np.float64(_word(data, at, swap, np.float32))
-    if kind == FLOAT64:
-        return _word(data, at, swap, np.float64)
-    if kind == INT32:
-        return float(_word(data, at, swap, np.int32))
-    if kind == SPLIT_UINT64:
-        return _word(data, at, swap, np.uint32) + _word(data, at + 4, swap, np.uint32) * 2.0**32
-    return float(_word(data, at, swap, np.int64))
