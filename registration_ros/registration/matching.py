@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.geometry.voxels import as_rows
 from registration_ros.registration.fpfh import Features
 
 _BLOCK = 4096  # targets at a time; with 128 sources, the table of scores stays in cache
@@ -29,7 +30,18 @@ def subset(count: int, limit: int) -> np.ndarray:
     """At most `limit` indices, in order, the same every time. A stride would beat against a sensor's rings."""
     if count <= limit:
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, limit, replace=False, shuffle=False))
+    edges = np.arange(limit + 1) * count // limit
+    return edges[:-1] + (np.random.default_rng(0).random(limit) * np.diff(edges)).astype(np.int64)
+
+
+def matched_points(source: np.ndarray, target: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The two ends of some matches, checked."""
+    source, target = as_rows(source), as_rows(target)
+    if len(source) != len(target) or not (np.isfinite(source).all() and np.isfinite(target).all()):
+        raise InputError("the matches are not valid; give the same number of finite points in both, row for row")
+    if not 0 < tolerance < np.inf:
+        raise InputError(f"tolerance {tolerance} is not valid; give a positive length")
+    return source, target
 
 
 def tuple_test(

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registration_ros.geometry.voxels import as_rows
 from registration_ros.jit import kernel
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.kabsch import fit_pairs
-from registration_ros.registration.matching import match, subset
+from registration_ros.registration.matching import match, matched_points, subset
 
 _TOLERANCE = 1.5  # voxels between the ends of a match that counts as right
 _DISTINCT = 5.0  # voxels, RMS over the source, between poses that count as rivals
@@ -48,16 +47,18 @@ def ransac(
     """From matched rows of points, up to `count` distinct transforms and their inlier counts, most first.
 
     Every match starts some triangles, whose other corners are drawn only from the matches that pass the edge-length
-    test against it. That finds a pose from a few percent of right matches, in time that grows with their number squared.
+    test against it. That finds a pose from a few percent of right matches, in time quadratic in the matches.
     """
-    source, target = as_rows(source), as_rows(target)
+    source, target = matched_points(source, target, tolerance)
     if len(source) < 3:
         return np.zeros((0, 4, 4)), np.zeros(0, int)
     source_centre, target_centre = source.mean(axis=0), target.mean(axis=0)
     source, target = source - source_centre, target - target_centre
     draws = np.random.default_rng(seed).random((len(source), _TRIALS, 2))
     poses, votes = np.zeros((len(source), 4, 4)), np.zeros(len(source), np.int64)
-    _best_triangles(np.ascontiguousarray(np.vstack([source.T, target.T]), np.float32), tolerance, draws, poses, votes)
+    _best_triangles(
+        np.ascontiguousarray(np.vstack([source.T, target.T]), np.float32), float(tolerance), draws, poses, votes
+    )
     poses = poses[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes)]]
     apart = tolerance * _DISTINCT / _TOLERANCE
     poses = poses[distinct(poses, source, apart, count + 8)]
