@@ -1,0 +1,3 @@
+from registration_ros.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Arguments, progress and exit status. Everything else is imported only when a command runs."""
