@@ -1,0 +1,1 @@
+"""Bags through the localizer, offline and without ROS."""
