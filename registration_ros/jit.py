@@ -25,7 +25,7 @@ _digests: dict[str, str] = {}
 
 def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and cache the machine code. Indices are not checked."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     if isinstance(compiled, Dispatcher):  # not so under NUMBA_DISABLE_JIT
         users_own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_dir() / "kernels" / _digest(function))
         try:
@@ -34,6 +34,19 @@ def kernel(function: Function) -> Function:
         finally:
             numba.config.CACHE_DIR = users_own
     return cast(Function, compiled)
+
+
+def inner(function: Function) -> Function:
+    """A kernel that only other kernels call. It compiles sooner, and is cached as part of its callers."""
+    _digest(function)
+    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+def leaf(function: Function) -> Function:
+    """An `inner` kernel that allocates nothing, so that it can be inlined with no reference counting."""
+    _digest(function)
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
 
 
 def _digest(function: Callable[..., Any]) -> str:

@@ -27,7 +27,7 @@ class Definition:
             value = _scalar(name, value, type(self.default))
         else:
             if isinstance(value, str):
-                value = value.replace(",", " ").split() if self.item is float else [value]
+                value = value.replace(",", " ").replace(";", " ").split() if self.item is float else [value]
             if not isinstance(value, Iterable) or isinstance(value, Mapping):
                 raise InputError(f"{name} must be a list, such as [a, b], not {value!r}")
             # ROS cannot type an empty list, so [""] is how its users write one.

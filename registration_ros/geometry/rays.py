@@ -1,0 +1,54 @@
+"""Which rays would have had to pass through a surface."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from registration_ros.geometry.cells import patch_near
+from registration_ros.geometry.patches import THICKNESS
+from registration_ros.jit import kernel
+
+
+@kernel
+def pierced(
+    table: np.ndarray,
+    cells: np.ndarray,
+    patches: np.ndarray,
+    size: float,
+    solid: np.ndarray,
+    T: np.ndarray,
+    points: np.ndarray,
+    rays: np.ndarray,
+) -> np.ndarray:
+    """For the chosen rows of a scan at pose T: the first `solid` patch that the ray ends well behind, or -1."""
+    found, start, along = np.empty(len(rays), np.int32), np.zeros(3), np.zeros(3)
+    for n in range(len(rays)):
+        ray, found[n] = points[rays[n]], -1
+        length = math.sqrt((ray[0] - ray[4]) ** 2 + (ray[1] - ray[5]) ** 2 + (ray[2] - ray[6]) ** 2)
+        for k in range(3):
+            start[k] = T[k, 0] * ray[4] + T[k, 1] * ray[5] + T[k, 2] * ray[6] + T[k, 3]
+            along[k] = (T[k, 0] * ray[0] + T[k, 1] * ray[1] + T[k, 2] * ray[2] + T[k, 3] - start[k]) / length
+        t = 2 * size
+        while t < length:
+            x, y, z = start[0] + t * along[0], start[1] + t * along[1], start[2] + t * along[2]
+            guide = patch_near(table, cells, size, x, y, z, np.int64(1))
+            t += 4 * size if guide >= 0 else 6 * size
+            if guide < 0 or not solid[guide]:
+                continue
+            # The coarse level names a plane nearby; the fine one says if it is there where the ray meets it.
+            p = patches[guide]
+            slope = p[3] * along[0] + p[4] * along[1] + p[5] * along[2]
+            meets = (p[3] * (p[0] - start[0]) + p[4] * (p[1] - start[1]) + p[5] * (p[2] - start[2])) / slope
+            if not (meets > 2 * size and (length - meets) * abs(slope) > 2 * size + 0.02 * length):
+                continue
+            x, y, z = start[0] + meets * along[0], start[1] + meets * along[1], start[2] + meets * along[2]
+            patch = patch_near(table, cells, size, x, y, z, np.int64(0))
+            q = patches[patch]
+            if patch >= 0 and solid[patch] and abs(slope) > 0.15 and q[THICKNESS] < (0.25 * size) ** 2:
+                close = (q[0] - x) ** 2 + (q[1] - y) ** 2 + (q[2] - z) ** 2 < (0.7 * size) ** 2
+                if close and abs(p[3] * q[3] + p[4] * q[4] + p[5] * q[5]) > 0.9:
+                    found[n] = patch
+                    break
+    return found

@@ -1,0 +1,108 @@
+"""A cloud as small planar patches, with a nearest-patch lookup that takes the same time however large it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from registration_ros.errors import InputError
+from registration_ros.geometry import cells as grid
+from registration_ros.geometry.patches import fit_planes
+
+
+@dataclass
+class Surface:
+    """Coordinates are float32, so keep them near the origin. Patches never move in their array."""
+
+    size: float  # of a cell, which holds at most one patch
+    flat: bool  # two-dimensional: every z is 0
+    table: np.ndarray
+    cells: np.ndarray
+    patches: np.ndarray  # rows of x, y, z, normal, THICKNESS, TILT; the first len(self) are in use
+    centroids: np.ndarray  # rows of x, y, z, count; only needed for inserting
+    used: np.ndarray  # patches, blocks
+
+    @classmethod
+    def empty(cls, size: float, flat: bool = False) -> Surface:
+        patches, centroids = np.zeros((1024, 8), np.float32), np.zeros((1024, 4), np.float32)
+        cells = np.full((1024, 64), -1, np.int32)
+        return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]))
+
+    @classmethod
+    def of(cls, points: np.ndarray, size: float, flat: bool = False) -> Surface:
+        """Of N x 3 finite points."""
+        points = np.asarray(points, np.float32)
+        if not max(-points.min(), points.max()) < grid.REACH * size:
+            raise InputError(f"points lie over {grid.REACH * size:.0f} m out; remove the strays, or use larger cells")
+        order = np.zeros(len(points), np.int64)
+        for axis in range(3):  # neighbours in space become neighbours in memory
+            order = (order << 20) + np.floor(points[:, axis] / np.float32(8 * size)).astype(np.int64)
+        surface = cls.empty(size, flat)
+        surface.insert(points.take(np.argsort(order, kind="stable"), axis=0))
+        return surface
+
+    def __len__(self) -> int:
+        return int(self.used[0])
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.patches[: len(self), :3]
+
+    def nearest(self, points: np.ndarray, levels: int = 1) -> np.ndarray:
+        """The patch near each point, or -1. Sure to find one within 4 ** (levels - 1) cells of the finest level."""
+        xyz = np.ascontiguousarray(points[:, :3].T, np.float32)
+        return grid.nearest(self.table, self.cells, self.size, xyz, min(levels, grid.LEVELS))
+
+    def insert(self, points: np.ndarray) -> None:
+        """Average N x 3 points in, and fit the planes again where they at least doubled."""
+        points, grown = np.ascontiguousarray(points, np.float32), []
+        while len(points):
+            self._make_room(min(len(points), 4096))
+            grown.append(grid.insert(self.table, self.cells, self.centroids, self.used, self.size, points))
+            points = points[len(grown[-1]) :]
+        changed = np.zeros(len(self) + 1, bool)
+        for some in grown:
+            changed[some] = True
+        chosen = np.flatnonzero(changed[:-1])
+        fit_planes(self.table, self.cells, self.centroids, self.patches, self.size, self.flat, chosen)
+
+    def _make_room(self, points: int) -> None:
+        patches, blocks = len(self) + points, int(self.used[1]) + points * grid.BLOCKS_PER_POINT // 8 + 64
+        if patches > len(self.patches):
+            self.patches, self.centroids = (_grown(rows, 2 * patches, 0) for rows in (self.patches, self.centroids))
+        if blocks > len(self.cells):
+            self.cells = _grown(self.cells, blocks * 3 // 2, -1)
+        if 2 * blocks > len(self.table):
+            keys, blocks_of_keys = self.table[self.table[:, 0] != -1].T.copy()
+            self.table = _table(2 * blocks)
+            grid.fill_table(self.table, keys, blocks_of_keys)
+
+    def within(self, centre: np.ndarray, radius: float) -> Surface:
+        """A copy that has forgotten what lies farther away."""
+        kept = np.flatnonzero(np.linalg.norm(self.centroids[: len(self), :3] - centre, axis=1) < radius)
+        entries = np.full(2 * len(self) + 1, -1, np.int32)  # the last one serves the empty cells' -1
+        entries[2 * kept] = 2 * np.arange(len(kept))
+        entries[2 * kept + 1] = entries[2 * kept] + 1
+        keys, blocks = self.table[self.table[:, 0] != -1].T
+        cells = entries[self.cells[blocks]]
+        live = cells.max(axis=1) >= 0
+        cells, table = np.vstack([self.cells[:1], cells[live]]), _table(len(self.table))
+        grid.fill_table(table, keys[live], np.arange(1, len(cells)))
+        patches, centroids = (_grown(rows[kept], len(rows), 0) for rows in (self.patches, self.centroids))
+        used = np.array([len(kept), len(cells)])
+        return Surface(self.size, self.flat, table, _grown(cells, len(self.cells), -1), patches, centroids, used)
+
+
+def _table(least: int) -> np.ndarray:
+    table = np.zeros((1 << (least - 1).bit_length(), 2), np.int64)
+    table[:, 0] = -1
+    return table
+
+
+def _grown(rows: np.ndarray, count: int, fill: int) -> np.ndarray:
+    more = np.zeros((count, rows.shape[1]), rows.dtype)  # zeros take no memory until they are written
+    more[: len(rows)] = rows
+    if fill:
+        more[len(rows) :] = fill
+    return more

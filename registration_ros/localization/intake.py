@@ -1,0 +1,184 @@
+"""Holds each cloud until its transforms have come, groups the sensors' clouds, and names what is amiss."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from registration_ros.config.settings import Settings, parse_box
+from registration_ros.localization.cadence import Cadence, Order
+from registration_ros.localization.faults import Faults
+from registration_ros.localization.frames import JUMP_NS, FrameHistory
+from registration_ros.localization.messages import Cloud
+from registration_ros.localization.odometry import PATIENCE_NS, Odometry
+from registration_ros.localization.scan import Sweep, time_range
+
+_NO_BOXES = np.zeros((0, 18))
+_SILENCE_NS = 10**9
+_MOST_HELD = 200
+
+
+class Skipped(NamedTuple):
+    stamp_ns: int
+    reason: str
+
+
+class ClockJump(NamedTuple):
+    reason: str
+
+
+@dataclass
+class _Held:
+    cloud: Cloud
+    source: str
+    middle: float
+    half_span: float
+    stamps_ns: tuple[int, ...]  # start, middle, end
+    arrived_ns: int | None = None  # by the driver's clock
+
+
+class Intake:
+    def __init__(self, settings: Settings, faults: Faults) -> None:
+        self.frames, self._faults = FrameHistory(), faults
+        self.odometry = Odometry(self.frames, settings.odom_frame_id, settings.base_frame_id)
+        self.missed = 0
+        self.period_ns = 0  # of the leading sensor
+        self._queue: deque[_Held | Skipped | ClockJump] = deque()
+        self._cadences: dict[str, Cadence] = {}
+        self._lead: tuple[str, int] | None = None  # the sensor that sets the instants, and its last one
+        self._companions: dict[str, Sweep] = {}
+        self._newest_ns = 0
+        self._odometry_was_ns: int | None = None
+        self._heard_ns: int | None = None
+        self._news = False
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._settings, self._boxes = settings, [parse_box(box) for box in settings.exclusion_boxes]
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._queue)
+
+    def skip(self, stamp_ns: int, reason: str) -> None:
+        self._queue.append(Skipped(stamp_ns, reason))
+        self._news = True
+
+    def keep_time(self, stamp_ns: int, source: str) -> bool:
+        """Count a message's arrival. False if it is late."""
+        self._news = True
+        cadence = self._cadences.get(source) or self._cadences.setdefault(source, Cadence())
+        order = cadence.add(stamp_ns)
+        if order is Order.JUMPED:
+            self._restart(source)
+        if cadence.missed:
+            self.missed += cadence.missed
+            remedy = "for large clouds use reliable QoS or the shipped DDS profile, or lighten the load"
+            self._faults.note("lost_messages", f"{self.missed} scans are missing, by the gaps in stamps; {remedy}")
+        return order is not Order.LATE
+
+    def add(self, cloud: Cloud, source: str) -> None:
+        if not self.keep_time(cloud.stamp_ns, source):
+            return self.skip(cloud.stamp_ns, "its stamp is not after the last one's")
+        first, last = time_range(cloud.points)
+        middle, half_span = (first + last) / 2, (last - first) / 2 * self._settings.deskew
+        instant_ns, half_ns = cloud.stamp_ns + round(middle * 1e9), round(half_span * 1e9)
+        self._queue.append(
+            _Held(cloud, source, middle, half_span, (instant_ns - half_ns, instant_ns, instant_ns + half_ns))
+        )
+        self._newest_ns = cloud.stamp_ns
+
+    def _restart(self, source: str) -> None:
+        reason = "the clock jumped back, as when a bag loops; the pose is sought afresh"
+        self._queue = deque(
+            Skipped(item.cloud.stamp_ns, reason) if isinstance(item, _Held) else item for item in self._queue
+        )
+        self._queue.append(ClockJump(self._faults.note("clock_jump", reason)))
+        self._cadences, self._lead, self._companions = {source: self._cadences[source]}, None, {}
+
+    def silence(self, now_ns: int) -> str:
+        """What to say if no cloud has come for long, by the driver's clock."""
+        if self._news or self._heard_ns is None or now_ns < self._heard_ns:
+            self._heard_ns, self._news = now_ns, False
+            self._faults.clear("no_clouds")
+        if now_ns - self._heard_ns < max(_SILENCE_NS, 3 * min(self.period_ns, _SILENCE_NS)):
+            return ""
+        topics = ", ".join(self._settings.cloud_topics + self._settings.scan_topics) or "points"
+        return self._faults.hold("no_clouds", f"no clouds arrive on {topics}; start the driver, or remap the topic")
+
+    def ready(self, now_ns: int | None, flush: bool) -> Iterator[list[Sweep] | Skipped | ClockJump]:
+        """The groups of sweeps that need wait no longer, each with its leading sweep first."""
+        while self._queue:
+            held = self._queue[0]
+            if not isinstance(held, _Held):
+                self._queue.popleft()
+                yield held
+                continue
+            if held.arrived_ns is None:
+                held.arrived_ns = now_ns
+            waited_ns = max(abs(self._newest_ns - held.cloud.stamp_ns), abs((now_ns or 0) - (held.arrived_ns or 0)))
+            sweep = self._place(held, not flush and waited_ns < PATIENCE_NS and len(self._queue) < _MOST_HELD)
+            if sweep is None:
+                return
+            self._queue.popleft()
+            if isinstance(sweep, str):
+                yield Skipped(held.cloud.stamp_ns, sweep)
+            elif group := self._group(sweep, held.source):
+                yield group
+
+    def _place(self, held: _Held, patient: bool) -> Sweep | str | None:
+        """The sweep, or why it cannot be used, or None if waiting may help."""
+        base, frame, stamps_ns = self._settings.base_frame_id, held.cloud.frame, held.stamps_ns
+        newest_ns = self.odometry.newest(stamps_ns[2])
+        behind_ns = 0 if newest_ns is None else stamps_ns[2] - newest_ns
+        if patient and (0 < behind_ns < PATIENCE_NS or (newest_ns is None and self._lead is None)):
+            return None
+        advancing, self._odometry_was_ns = newest_ns != self._odometry_was_ns, newest_ns
+        T_odom_base = None if newest_ns is None else self.odometry.poses(stamps_ns)
+        if T_odom_base is None and abs(behind_ns) > JUMP_NS and advancing:
+            remedy = "synchronize the sensor's clock, or set restamp to true"
+            message = f"scans are stamped {behind_ns * 1e-9:+.1f} s from the odometry; {remedy}"
+            return self._faults.hold("clock_offset", message)
+        if T_odom_base is None and behind_ns > 0:
+            remedy = "check its publisher. Until then the pose rests on the scans alone"
+            self._faults.hold("stale_odometry", f"the odometry has stopped, or comes too late; {remedy}")
+        else:
+            self._faults.clear("stale_odometry", "clock_offset")
+
+        T_base_sensor = self.frames.lookup_each(base, frame, stamps_ns)
+        T_box_sensor = [self.frames.lookup(name, frame, stamps_ns[1]) for name, _ in self._boxes]
+        lacking = [base] if T_base_sensor is None else []
+        lacking += [name for (name, _), T in zip(self._boxes, T_box_sensor, strict=True) if T is None]
+        if T_base_sensor is None or lacking:
+            return None if patient else self._faults.note("missing_transform", self._lack(lacking[0], frame))
+        if len(self._cadences) == 1:
+            self._faults.clear("missing_transform")
+        rows = [(*T[:3].ravel(), *box[1]) for T, box in zip(T_box_sensor, self._boxes, strict=True) if T is not None]
+        boxes = np.array(rows) if rows else _NO_BOXES
+        return Sweep(held.cloud, held.middle, held.half_span, T_base_sensor, T_odom_base, boxes)
+
+    def _lack(self, target: str, frame: str) -> str:
+        if self.frames.connects(target, frame):
+            return f"TF has no {target} -> {frame} at the scan's time; publish it more often, or on /tf_static"
+        other = ", or set base_frame_id" if target == self._settings.base_frame_id else ", or mend exclusion_boxes"
+        return f"TF has no {target} -> {frame}; publish it, for example with static_transform_publisher{other}"
+
+    def _group(self, sweep: Sweep, source: str) -> list[Sweep]:
+        """One sensor leads, and the others' latest sweeps join its next. If it falls silent, another takes over."""
+        instant_ns = sweep.instant_ns
+        if (
+            self._lead
+            and self._lead[0] != source
+            and instant_ns - self._lead[1] < max(PATIENCE_NS // 2, 2.5 * self.period_ns)
+        ):
+            self._companions[source] = sweep
+            return []
+        self._lead, self.period_ns = (source, instant_ns), self._cadences[source].period_ns
+        self._companions.pop(source, None)
+        others = [other for other in self._companions.values() if abs(other.instant_ns - instant_ns) < PATIENCE_NS // 2]
+        self._companions.clear()
+        return [sweep, *others]

@@ -1,0 +1,277 @@
+"""Messages in, estimates out: the one object that both the node and replay drive."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections import deque
+from concurrent.futures import Executor, Future
+
+import numpy as np
+
+from registration_ros.config.settings import Settings
+from registration_ros.errors import InputError
+from registration_ros.geometry import se3
+from registration_ros.localization.estimate import Estimate, State, Status
+from registration_ros.localization.faults import Faults
+from registration_ros.localization.intake import ClockJump, Intake, Skipped
+from registration_ros.localization.local_map import LocalMap, local_resolution
+from registration_ros.localization.messages import Cloud, Transform
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.localization.relocalizer import Relocalizer
+from registration_ros.localization.scan import Scan, Sweep, prepare
+from registration_ros.localization.search import Hint, Result, Search
+from registration_ros.localization.tracker import Fix, Tracker
+
+_FEWEST_POINTS = 30
+_DENSE = 12_000  # points of a cloud, for searching and for building a local map
+_LONG_GAP_NS = 500_000_000  # long enough to move a vehicle unseen
+_SKIPS_BORNE = 3  # in a row, before the state says so
+
+
+class Localizer:
+    """Not thread-safe. Searches run in line, or on `executor` while scans go on."""
+
+    def __init__(self, settings: Settings, prior: PriorMap | None, executor: Executor | None = None) -> None:
+        self.settings, self._prior, self._executor = settings, prior, executor
+        self.T_map_odom: np.ndarray | None = None  # the last trusted correction
+        self.searches, self.search_seconds = 0, deque[float](maxlen=10_000)
+        self._faults = Faults()
+        self._intake = Intake(settings, self._faults)
+        self.frames = self._intake.frames
+        self._origin = np.zeros(3) if prior is None else prior.origin
+        self._local: LocalMap | None = None
+        self._tracker: Tracker | None = None  # while the pose is trusted
+        self._relocalizer: Relocalizer | None = None
+        self._hint: tuple[Hint, np.ndarray | None] | None = None  # with T_odom_base at its instant
+        self._state, self._reason, self._lost_because = State.WAITING, "for the first scan", ""
+        self._last_ns: int | None = None
+        self._dropped = self._skips = 0
+        self._spent_searching = 0.0
+        if settings.initial_pose:
+            self._restart(Hint(se3.from_xyz_rpy(settings.initial_pose), True))
+
+    @property
+    def points_wanted(self) -> int:
+        """How many points of the next cloud are worth decoding."""
+        tracking = self._tracker is not None and self._prior is not None
+        return max(2 * self.settings.max_points, 0 if tracking else _DENSE)
+
+    @property
+    def holding(self) -> bool:
+        """A scan waits for its transforms, so `poll` is worth calling when one comes."""
+        return self._intake.holding
+
+    @property
+    def status(self) -> Status:
+        places = self._relocalizer.hypotheses if self._relocalizer and self._state is State.AMBIGUOUS else ()
+        places = tuple(place._replace(T_map_base=self._shifted(place.T_map_base, 1)) for place in places)
+        return Status(self._state, self._reason, self._faults.current(), places, self._dropped, self._intake.missed)
+
+    def add_transform(self, transform: Transform, static: bool = False) -> None:
+        try:
+            self.frames.add(transform, static)
+        except InputError as error:
+            self._faults.note("bad_transform", f"ignored {transform.parent} -> {transform.child}: {error}")
+
+    def add_odometry(self, pose: Transform) -> None:
+        try:
+            self._intake.odometry.add(pose)
+        except InputError as error:
+            self._faults.note("bad_transform", f"ignored an odometry message: {error}")
+
+    def add_cloud(self, cloud: Cloud, source: str = "") -> None:
+        self._intake.add(cloud, source)
+
+    def add_bad_cloud(self, stamp_ns: int, reason: str) -> None:
+        self._intake.skip(stamp_ns, self._faults.note("bad_cloud", reason))
+
+    def add_dropped_cloud(self, stamp_ns: int, source: str = "") -> None:
+        """One that arrived, and that the driver had no time for."""
+        self._intake.keep_time(stamp_ns, source)
+        self._dropped += 1
+
+    def poll(self, now_ns: int | None = None) -> list[Estimate]:
+        """An estimate for each scan that is ready. `now_ns`, by any steady clock, lets silence be noticed."""
+        if now_ns is not None and (silence := self._intake.silence(now_ns)):
+            self._state, self._reason = State.WAITING, silence
+        return self._work(now_ns, False)
+
+    def flush(self) -> list[Estimate]:
+        """The estimates for the scans that still wait, when no more messages will come."""
+        return self._work(None, True)
+
+    def set_initial_pose(self, T_map_base: np.ndarray, stamp_ns: int | None = None, saved: bool = False) -> None:
+        """Start afresh from a hint, which is checked like any other place."""
+        T = np.array(T_map_base, float)
+        if (
+            T.shape != (4, 4)
+            or not np.isfinite(T).all()
+            or not np.allclose(T[:3, :3] @ T[:3, :3].T, np.eye(3), 0, 1e-3)
+        ):
+            raise InputError("the initial pose is not a rigid motion; give finite numbers and a unit quaternion")
+        # Nav2 sends the origin when nobody has said anything, and a vehicle may be moved while it is off.
+        poses = self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
+        self._restart(Hint(T, not saved and not np.allclose(T, np.eye(4))), None if poses is None else poses[0])
+
+    def search_again(self) -> None:
+        self._restart(None)
+
+    def set_map(self, prior: PriorMap | None) -> None:
+        """The new map may have another frame, so the pose is only a place to look first."""
+        motion = self._tracker.motion if self._tracker else None
+        hint = motion and Hint(self._shifted(motion.T_map_base, 1), False)
+        self._prior, self._origin, self.T_map_odom = prior, np.zeros(3) if prior is None else prior.origin, None
+        self._restart(hint, motion.scan.T_odom_base if motion else None)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._intake.configure(settings)
+        for part in (self._tracker, self._relocalizer):
+            if part is not None:
+                part.settings = settings
+
+    def _restart(self, hint: Hint | None, T_odom_base: np.ndarray | None = None) -> None:
+        """Forget all that was learned. The hint is in the map frame."""
+        if self._relocalizer is not None:
+            self._relocalizer.cancel()
+        self._tracker = self._relocalizer = self._local = None
+        self._hint, self._lost_because = hint and (hint, T_odom_base), ""
+        if self._state is not State.WAITING:
+            self._state, self._reason = State.SEARCHING, "starting afresh"
+
+    def _work(self, now_ns: int | None, flush: bool) -> list[Estimate]:
+        estimates, started = [], time.perf_counter()
+        for item in self._intake.ready(now_ns, flush):
+            if isinstance(item, ClockJump):
+                self._last_ns = None
+                self._restart(Hint(se3.from_xyz_rpy(self.settings.initial_pose or [0] * 6), False))
+                continue
+            self._faults.count_scan()
+            self._spent_searching = 0.0
+            estimate = self._skip(item) if isinstance(item, Skipped) else self._localize(item)
+            finished = time.perf_counter()
+            estimates.append(Estimate(*estimate[:11], finished - started - self._spent_searching, estimate.points))
+            started = finished
+        return estimates
+
+    def _skip(self, skipped: Skipped) -> Estimate:
+        self._dropped, self._skips = self._dropped + 1, self._skips + 1
+        if self._skips >= _SKIPS_BORNE or self._state is State.WAITING:
+            self._state, self._reason = State.WAITING, skipped.reason
+        return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")
+
+    def _localize(self, sweeps: list[Sweep]) -> Estimate:
+        world, settings, lead = self._prior or self._local, self.settings, sweeps[0].cloud
+        size = world.surface.size if world else local_resolution(lead, settings)
+        flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
+        most = settings.max_points if self._tracker else _DENSE
+        scan = prepare(sweeps, settings, size, flat, most, self._prior is None, self._intake.odometry.source)
+        if len(scan.points) < _FEWEST_POINTS:
+            reason = "the sensor sees next to nothing; uncover it, or check min_range, max_range and exclusion_boxes"
+            return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", reason)))
+        self._faults.clear("blind")
+        gap_ns = 0 if self._last_ns is None else scan.stamp_ns - self._last_ns
+        self._skips, self._last_ns, period_ns = 0, scan.stamp_ns, self._intake.period_ns
+        after_gap = gap_ns > 1.5 * period_ns
+
+        if world is None:
+            self._begin_local_map(scan, size, flat)
+        elif self._tracker is not None:
+            fix = self._tracker.step(scan, after_gap)
+            if self._ends_trust(scan, fix, gap_ns > max(_LONG_GAP_NS, 3 * period_ns)) and self._prior is not None:
+                return self._report(Estimate(scan.stamp_ns, State.LOST, self._lost_because, fitness=fix.fit.fitness))
+        if self._tracker is None:
+            relocalizer = self._relocalizer = self._relocalizer or self._new_relocalizer(scan)
+            self._tracker = relocalizer.step(scan, after_gap)
+            if self._tracker is None:
+                return self._report(self._untrusted(scan, relocalizer))
+            self._relocalizer, self._lost_because = None, ""
+        if self._local is not None and world is not None:
+            self._local.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
+            self._tracker.surface = self._local.surface
+        return self._report(self._trusted(scan, self._tracker.fix))
+
+    def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> None:
+        T = np.eye(4) if self._hint is None else self._hint[0].T_map_base.copy()
+        self._origin, T[:3, 3], self._hint = T[:3, 3].copy(), 0, None
+        self._local = LocalMap(size, flat)
+        self._local.add(scan, T, np.zeros(6))
+        self._tracker = Tracker(self._local.surface, None, self.settings, scan, T, anchored=True)
+
+    def _ends_trust(self, scan: Scan, fix: Fix, long_gap: bool) -> bool:
+        reason = fix.objection
+        if not reason and fix.deviation > self.settings.max_deviation:
+            reason = f"too long without a fix: the error may be {fix.deviation:.2f} m"
+        # With anything less than a near-perfect fit, only a search can show that this is still the same aisle.
+        if not reason and long_gap and fix.misfit > 0.1:
+            reason = "the pose must be confirmed after a gap in the scans"
+        if reason:
+            T = self._shifted(fix.fit.T_target_source, 1)
+            hint = Hint(T, long_gap or not fix.objection), scan.T_odom_base
+            self._tracker, self._lost_because, self._hint = None, reason, hint if np.isfinite(T).all() else None
+        return bool(reason)
+
+    def _new_relocalizer(self, scan: Scan) -> Relocalizer:
+        hint = None
+        if self._hint is not None:
+            (T, vouched), T_odom_then = self._hint
+            if T_odom_then is not None and scan.T_odom_base is not None:
+                T = T @ se3.invert(T_odom_then) @ scan.T_odom_base
+            hint, self._hint = Hint(self._shifted(T, -1), vouched), None
+        prior = self._prior
+        if prior is None:
+            assert self._local is not None
+            prior = PriorMap(self._local.surface, self._origin)
+        return Relocalizer(prior, self.settings, self._submit, hint)
+
+    def _submit(self, search: Search) -> Future[Result]:
+        if self._executor is not None:
+            future = self._executor.submit(search.run)
+        else:
+            future, result = Future[Result](), search.run()
+            future.set_result(result)
+            self._spent_searching += result.seconds
+        future.add_done_callback(self._count_search)
+        return future
+
+    def _count_search(self, future: Future[Result]) -> None:
+        with contextlib.suppress(Exception):  # cancelled; a failure is raised where the result is taken
+            self.search_seconds.append(future.result().seconds)
+            self.searches += 1
+
+    def _untrusted(self, scan: Scan, relocalizer: Relocalizer) -> Estimate:
+        places = len(relocalizer.hypotheses)
+        if places:
+            what = f"{places} places fit" if places > 1 else "the scene leaves the position open"
+            state, reason = State.AMBIGUOUS, f"{what}; drive on, or give an initial pose"
+        elif self._lost_because:
+            state, reason = State.LOST, self._lost_because
+        elif relocalizer.searched:
+            state, reason = State.SEARCHING, "no place in the map fits; check the map and the sensor's mounting in TF"
+        else:
+            state, reason = State.SEARCHING, "looking for the vehicle in the map"
+        return Estimate(scan.stamp_ns, state, reason, fitness=relocalizer.fitness, points=scan.points)
+
+    def _trusted(self, scan: Scan, fix: Fix) -> Estimate:
+        fit, T_map_base = fix.fit, self._shifted(fix.fit.T_target_source, 1)
+        if scan.T_odom_base is not None:
+            self.T_map_odom = se3.compose(T_map_base, se3.invert(scan.T_odom_base))
+        state, reason = State.TRACKING, ""
+        if fit.weak:
+            support = "momentum" if scan.T_odom_base is None else "odometry"
+            state, reason = State.DEGRADED, f"the scene does not fix {', '.join(fit.weak)}; following {support}"
+        evidence = fit.fitness, fit.rmse, fit.iterations, fix.deviation
+        pose = T_map_base, scan.T_odom_base, fix.covariance, fix.twist
+        return Estimate(scan.stamp_ns, state, reason, *pose, *evidence, math.nan, scan.points)
+
+    def _report(self, estimate: Estimate) -> Estimate:
+        self._state, self._reason = estimate.state, estimate.reason
+        return estimate
+
+    def _shifted(self, T: np.ndarray, sign: int) -> np.ndarray:
+        """From the origin that the map is held about to the map frame (1), or back (-1)."""
+        T = T.copy()
+        T[:3, 3] += sign * self._origin
+        return T

@@ -1,0 +1,122 @@
+"""One search for the vehicle: a job that needs nothing but its arguments, so that any thread can run it."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from registration_ros.geometry import se3
+from registration_ros.geometry.voxels import voxel_centroids
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.localization.verifier import Candidate, weigh
+from registration_ros.registration.fpfh import describe
+from registration_ros.registration.ransac import propose
+from registration_ros.registration.sweep import sweep
+
+_PROPOSALS = 96
+_LEAD, _VOUCHED_LEAD = 4.0, 2.0  # deviations by which a place must beat every rival
+_HINT_METRES, _HINT_RADIANS = 2.5, math.radians(50)
+_NEAR_PERFECT = 0.1  # misfit
+
+
+class Hint(NamedTuple):
+    T_map_base: np.ndarray
+    vouched: bool  # by an operator or by dead reckoning. Otherwise it only says where to look first
+
+
+class Result(NamedTuple):
+    places: list[Candidate]  # the leader, and each rival that it does not beat; empty if nothing fits
+    certain: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Search:
+    prior: PriorMap
+    query: np.ndarray  # N x 8, in the base frame; any prefix is an even sample
+    planar: bool  # the query cannot tell height, roll and pitch
+    level: bool  # the base's z is known to point up
+    hint: Hint | None = None
+    rivals: tuple[np.ndarray, ...] = ()  # the places that fitted last time
+    region: tuple[float, ...] = ()
+
+    def run(self) -> Result:
+        started = time.perf_counter()
+        height = 0.0 if self.planar else _height_above_floor(self.query, self.prior.surface.size)
+        kept = [*self._near_hint(height), *self.rivals]
+        found = self._weigh(self._sweep(np.eye(4), height, self.region), kept)
+        if not self.planar and not (self.level and found and found[0].plausible):
+            found = self._weigh(self._by_features(), [one.T_map_base for one in found[:6]]) or found
+        if found and found[0].plausible and not self.planar:
+            found = self._with_lookalikes(found, height)
+        return Result(*self._verdict(found), time.perf_counter() - started)
+
+    def _weigh(self, proposals: np.ndarray, kept: list[np.ndarray]) -> list[Candidate]:
+        found = weigh(self.prior, self.query, proposals, np.array(kept).reshape(-1, 4, 4), self.planar)
+        low, high = np.reshape(self.region or (-math.inf, -math.inf, math.inf, math.inf), (2, 2))
+        return [one for one in found if (low <= one.T_map_base[:2, 3]).all() and (one.T_map_base[:2, 3] <= high).all()]
+
+    def _sweep(self, tilt: np.ndarray, height: float, region: tuple[float, ...], count: int = _PROPOSALS) -> np.ndarray:
+        return sweep(self.prior.volume, se3.transform(tilt, self.query[:, :3]), height, count, region) @ tilt
+
+    def _near_hint(self, height: float) -> list[np.ndarray]:
+        """The best fits around the hint, whose own height may be anything: RViz always sends 0."""
+        if self.hint is None:
+            return []
+        T = self.hint.T_map_base
+        region = (*(T[:2, 3] - _HINT_METRES), *(T[:2, 3] + _HINT_METRES))
+        near = [pose for pose in self._sweep(_tilt_of(T), height, region, 48) if self._is_hinted(pose)][:16]
+        proposals = np.array(near + [T] * (not self.planar)).reshape(-1, 4, 4)
+        found = weigh(self.prior, self.query, proposals, np.zeros((0, 4, 4)), self.planar)
+        return [one.T_map_base for one in found[:3]]
+
+    def _by_features(self) -> np.ndarray:
+        size = self.prior.surface.size
+        voxel = 2.5 * size if len(voxel_centroids(self.query[:, :3], 5 * size)) < 1000 else 5 * size
+        proposals = propose(describe(self.query[:, :3], voxel), self.prior.features(voxel))
+        return np.array([proposal.T_target_source for proposal in proposals]).reshape(-1, 4, 4)
+
+    def _with_lookalikes(self, found: list[Candidate], swept_height: float) -> list[Candidate]:
+        """A leader that stands otherwise than the sweep assumed has not met its rivals yet."""
+        T = found[0].T_map_base
+        height = T[2, 3] - self.prior.volume.floor_at(T[:3, 3])
+        if math.isnan(height) or (abs(height - swept_height) < self.prior.volume.cell and T[2, 2] > 0.998):
+            return found
+        return self._weigh(self._sweep(_tilt_of(T), height, self.region), [one.T_map_base for one in found[:6]])
+
+    def _is_hinted(self, T: np.ndarray) -> bool:
+        if self.hint is None:
+            return False
+        metres, radians = math.dist(T[:2, 3], self.hint.T_map_base[:2, 3]), se3.separation(T, self.hint.T_map_base)[1]
+        return metres < _HINT_METRES and radians < _HINT_RADIANS
+
+    def _verdict(self, found: list[Candidate]) -> tuple[list[Candidate], bool]:
+        if not found or not found[0].plausible:
+            return [], False
+        leader = found[0]
+        places = [one for one in found if leader.lead_over(one) < _LEAD]
+        vouched = [one for one in places if self.hint and self.hint.vouched and self._is_hinted(one.T_map_base)]
+        if len(vouched) == 1:
+            rivals = [one for one in places if one is not vouched[0]]
+            lead = min((vouched[0].lead_over(one) for one in rivals), default=math.inf)
+            # Between places that are truly alike, only the hint can tell. It never outweighs the scan.
+            if lead >= _VOUCHED_LEAD or (vouched[0].misfit < _NEAR_PERFECT and lead > -_VOUCHED_LEAD):
+                places = vouched
+        return places, len(places) == 1 and not places[0].fit.weak
+
+
+def _tilt_of(T: np.ndarray) -> np.ndarray:
+    return se3.from_xyz_rpy([0, 0, 0, *se3.to_xyz_rpy(T)[3:5], 0])
+
+
+def _height_above_floor(query: np.ndarray, size: float) -> float:
+    """The base frame may be at axle height, or be the sensor's own. With no floor in view, it is taken to be on it."""
+    near = query[np.hypot(query[:, 0], query[:, 1]) < 100 * size, 2]
+    below = np.sort(near[near < 2 * size])
+    if len(below) < max(20, 0.01 * len(near)):
+        return 0.0
+    return -float(np.median(below[below < below[len(below) // 20] + 2 * size]))

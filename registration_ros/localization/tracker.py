@@ -1,0 +1,117 @@
+"""Follows one pose from scan to scan."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from registration_ros.config.settings import Settings
+from registration_ros.geometry.se3 import compose, invert, log
+from registration_ros.geometry.surface import Surface
+from registration_ros.jit import kernel
+from registration_ros.localization.integrity import Integrity
+from registration_ros.localization.motion import SURPRISE, Motion, Prediction, in_map_axes, surprise
+from registration_ros.localization.scan import Scan
+from registration_ros.registration.surface_icp import NOISE_BINS, RANGE, Fit, align, loose_prior, noise_bin, usual_noise
+
+_HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
+_MAP_ERROR = 0.01  # cells: the part of the error that no number of scans averages away
+
+
+class Fix(NamedTuple):
+    fit: Fit
+    covariance: np.ndarray  # 6 x 6, in the map's axes
+    deviation: float
+    twist: np.ndarray
+    misfit: float
+    objection: str  # why the pose cannot be believed any more; empty if it can
+
+
+class Tracker:
+    def __init__(
+        self,
+        surface: Surface,
+        walls: np.ndarray | None,
+        settings: Settings,
+        scan: Scan,
+        guess: np.ndarray,
+        anchored: bool = False,
+    ) -> None:
+        """The guess is good to about a cell, or exact if `anchored`. No ray should pass the patches in `walls`."""
+        self.settings, self._integrity = settings, Integrity(surface, walls)
+        self._planar = surface.flat or scan.flat
+        self._noise, self._slipping = usual_noise(surface), False
+        points, prior = scan.points[: settings.max_points], loose_prior(surface, self._planar or settings.planar)
+        if anchored:
+            prior = prior._replace(covariance=1e-10 * np.eye(12))
+        fit = align(surface, points, guess, 0.0 if anchored else surface.size, prior, self._noise)
+        covariance = np.linalg.inv(fit.information + np.linalg.inv(prior.covariance[:6, :6]))
+        self.motion = Motion(scan, fit.T_target_source, covariance, 50 * surface.size)
+        self.fix = self._judge(points, fit, False, "")
+
+    @property
+    def surface(self) -> Surface:
+        return self._integrity.surface
+
+    @surface.setter
+    def surface(self, surface: Surface) -> None:
+        self._integrity.surface = surface
+
+    def step(self, scan: Scan, after_gap: bool) -> Fix:
+        motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
+        points = scan.points[: self.settings.max_points]
+        wheels = motion.by_wheels(scan, planar) if motion.has_wheels(scan) else None
+        guess = motion.by_momentum(scan, planar) if wheels is None or self._slipping else wheels
+        fit = self._align(points, guess, size)
+        failed = _failed(guess, fit)
+        if failed or fit.fitness < 0.85 * self.fix.fit.fitness:
+            # Slipping wheels spoil both the guess and the deskew, so try again without them, and look farther.
+            again = motion.by_momentum(scan, planar)
+            refit = self._align(points, again, 4 * size if wheels else 16 * size)
+            if refit.fitness > fit.fitness + (0.05 if not failed else -0.01):
+                guess, fit = again, refit
+        self._slipping = wheels is not None and (failed if guess is wheels else _failed(wheels, fit))
+        objection = self._leap(scan, fit) if self._slipping else ""
+        motion.accept(scan, guess, fit)
+        _learn_noise(self._noise, points, fit.hits, fit.errors, size)
+        self.fix = self._judge(points, fit, after_gap or self._slipping, objection)
+        return self.fix
+
+    def _align(self, points: np.ndarray, guess: Prediction, reach: float) -> Fit:
+        reach = min(max(reach, guess.spread), 16 * self.surface.size)
+        return align(self.surface, points, guess.T_map_base, reach, guess.prior, self._noise)
+
+    def _leap(self, scan: Scan, fit: Fit) -> str:
+        """Wheels may slip, but momentum does not: a pose that neither explains is of a vehicle that was moved."""
+        seconds = (scan.stamp_ns - self.motion.scan.stamp_ns) * 1e-9
+        miss = log(compose(invert(self.motion.T_map_base), fit.T_target_source)) - self.motion.twist * seconds
+        limit = _HARDEST_ACCELERATION * seconds * (seconds + 0.1) / 2
+        if math.hypot(*miss[:3]) > limit + self.fix.deviation + self.surface.size / 2 or abs(miss[5]) > limit + 0.02:
+            return "the pose leapt, and neither the wheels nor the last speed explain it"
+        return ""
+
+    def _judge(self, points: np.ndarray, fit: Fit, jolted: bool, objection: str) -> Fix:
+        signs = self._integrity.measure(points, fit)
+        objection = self._integrity.objection(signs, jolted) or objection
+        covariance, deviation = in_map_axes(fit.T_target_source, self.motion.covariance, _MAP_ERROR * self.surface.size)
+        if not math.isfinite(deviation):
+            objection = "the fit broke down"
+        return Fix(fit, covariance, deviation, self.motion.twist, signs.misfit, objection)
+
+
+def _failed(prediction: Prediction, fit: Fit) -> bool:
+    return surprise(prediction.T_map_base, prediction.covariance, fit.T_target_source) > SURPRISE
+
+
+@kernel
+def _learn_noise(noise: np.ndarray, points: np.ndarray, hits: np.ndarray, errors: np.ndarray, size: float) -> None:
+    """Nudge the noise at each range until half of the errors there are within the median of a normal distribution."""
+    counts, excess = np.zeros(NOISE_BINS), np.zeros(NOISE_BINS)
+    for i in range(min(len(points), 512)):
+        k, counted = noise_bin(points[i, RANGE]), hits[i] >= 0
+        counts[k] += counted
+        excess[k] += counted * (2 * (errors[i] > 0.55) - 1)
+    for k in range(NOISE_BINS):
+        noise[k] = min(max(noise[k] * (1 + 0.3 * excess[k] / (counts[k] + 20)), 0.05 * size), size)

@@ -1,0 +1,85 @@
+"""Weighs the places that were proposed against each other, whoever proposed them.
+
+Among racks every aisle fits, so a place is never judged alone. Each region of the query votes between two places, and
+the leader must win by more than chance would give it, against every rival. Walls count for more than goods.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from registration_ros.geometry import se3
+from registration_ros.geometry.rays import pierced
+from registration_ros.geometry.voxels import voxelize
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.registration.sweep import LEVEL
+
+_GOODS = 0.3  # the vote of a point on something that may have moved; one on a wall has 1
+_SCREENING_POINTS, _FINALISTS = 400, 12
+_REGION = 10  # cells: points closer than this share their luck, so they vote as one
+
+
+@dataclass(frozen=True)
+class Candidate:
+    fit: Fit
+    votes: np.ndarray  # of each region, between -1 and 1
+    misfit: float  # share of the points, floor and ceiling apart, that are off the map
+    through_walls: float  # share of the regions that could only be seen through a wall
+
+    @property
+    def T_map_base(self) -> np.ndarray:
+        return self.fit.T_target_source
+
+    @property
+    def plausible(self) -> bool:
+        return self.misfit < 0.65 and self.through_walls < 0.1
+
+    def lead_over(self, rival: Candidate) -> float:
+        """In deviations of what it would be if each region's preference were a coin toss."""
+        preference = self.votes - rival.votes
+        return float(preference.sum() / np.sqrt(preference @ preference + _GOODS**2))
+
+
+def weigh(prior: PriorMap, query: np.ndarray, proposals: np.ndarray, kept: np.ndarray, planar: bool) -> list[Candidate]:
+    """The best distinct places, best first. All `proposals` compete for a few slots; each of `kept` has its own."""
+    surface = prior.surface
+    belief, noise, few = loose_prior(surface, planar), usual_noise(surface), query[:_SCREENING_POINTS]
+    fits = [align(surface, few, guess, 3 * surface.size, belief, noise) for guess in proposals]
+    fits.sort(key=lambda fit: -_point_votes(prior, fit).sum())
+    finalists = _distinct([fit.T_target_source for fit in fits], surface.size, _FINALISTS)
+    guesses = [*kept, *(fits[k].T_target_source for k in finalists)]
+    guesses = [guesses[k] for k in _distinct(guesses, surface.size, len(guesses))]
+    regions = voxelize(query[:, :3], _REGION * surface.size / (2 if prior.flat else 1))[1]
+    fits = [align(surface, query, guess, 2 * surface.size, belief, noise) for guess in guesses]
+    candidates = sorted((_candidate(prior, query, regions, fit) for fit in fits), key=lambda one: -one.votes.sum())
+    return [candidates[k] for k in _distinct([one.T_map_base for one in candidates], surface.size, len(candidates))]
+
+
+def _point_votes(prior: PriorMap, fit: Fit) -> np.ndarray:
+    wall = prior.walls[fit.hits] & (np.abs(prior.surface.patches[fit.hits, 5]) <= LEVEL)
+    return np.where(wall, 1.0, _GOODS) * (fit.hits >= 0)
+
+
+def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit) -> Candidate:
+    surface, votes, sizes = prior.surface, _point_votes(prior, fit), np.bincount(regions) + 2
+    # A ray may end on one wall and still have crossed another, but nearly all that cross one end off the map.
+    rays = np.flatnonzero((fit.hits < 0) | (np.arange(len(query)) % 4 == 0))
+    walls, T = prior.walls, fit.T_target_source
+    blocked = rays[pierced(surface.table, surface.cells, surface.patches, surface.size, walls, T, query, rays) >= 0]
+    votes[blocked] = -1
+    level = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) > LEVEL))
+    misfit = (np.count_nonzero(fit.hits < 0) + 10) / (len(query) - level + 10)
+    through_walls = float((1 / sizes[regions[blocked]]).sum() / (1 - 2 / sizes).sum())
+    return Candidate(fit, np.bincount(regions, votes) / sizes, misfit, through_walls)
+
+
+def _distinct(poses: list[np.ndarray], size: float, most: int) -> list[int]:
+    kept: list[int] = []
+    for k, pose in enumerate(poses):
+        gaps = (se3.separation(pose, poses[other]) for other in kept)
+        if len(kept) < most and np.isfinite(pose).all() and all(m > 2.5 * size or rad > 0.05 for m, rad in gaps):
+            kept.append(k)
+    return kept
