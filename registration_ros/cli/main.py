@@ -16,6 +16,9 @@ from registration_ros.errors import InputError
 COMMANDS = {
     "localize": ("localize:localize", "replay a bag offline, and write its trajectory and a report"),
     "inspect": ("inspect:inspect", "say what a bag or a cloud holds, and what would stop it from working"),
+    "demo": ("ros_commands:demo", "drive a simulated forklift past the real node, and score it against the truth"),
+    "node": ("ros_commands:node", "run the ROS 2 node; give its parameters after --ros-args"),
+    "play": ("ros_commands:play", "publish a bag with /clock, where `ros2 bag play` is not installed"),
 }
 
 
@@ -61,3 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     finally:
         logger.removeHandler(handler)
+
+
+def localizer() -> int:
+    """What `ros2 run registration_ros localizer` starts."""
+    return main(["node", *sys.argv[1:]])

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 from registration_ros.io.atomic import write_text
 
-_STYLE = """body { font: 16px/1.5 system-ui, sans-serif; color: #212529; max-width: 1200px; margin: 2em auto; padding: 0 1em }
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #212529; max-width: 1200px; margin: 2em auto; padding: 0 1em }
 h1, li, td { overflow-wrap: anywhere } h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.6em }
 img { width: 100% } th { text-align: left; padding-right: 2em; font-weight: 500; vertical-align: top }
 .figures { display: flex; flex-wrap: wrap; gap: 1em 3em } .figures b { display: block; font-size: 1.6em }

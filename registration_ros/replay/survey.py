@@ -23,7 +23,7 @@ Decoded = TypeVar("Decoded")
 
 
 class Glimpse(NamedTuple):
-    """The first readable message of a sensor or odometry topic."""
+    """An early message of a sensor or odometry topic. Not the first, which may have been latched long before."""
 
     frame: str = ""  # of a sensor, or the parent of odometry
     child: str = ""
@@ -41,7 +41,7 @@ class Survey:
         self.static_topics = [name for name in tf if name.rpartition("/")[2] == "tf_static"]
         self._glimpses: dict[str, Glimpse] = {}
         self.statics: dict[str, Transform] = {}  # by child: as it stood at the start, or else as first recorded
-        self.moving: dict[str, tuple[Transform, int]] = {}  # by child: the first, and its stamp's lead
+        self.moving: dict[str, tuple[Transform, int]] = {}  # by child: an early one, and its stamp's lead
 
     def of_type(self, *types: str) -> list[Topic]:
         return [topic for _, topic in sorted(self.bag.topics.items()) if topic.type in types and topic.count]
@@ -65,7 +65,7 @@ class Survey:
             if time_ns > stop_ns:
                 break
             for edge in edges:
-                self.moving.setdefault(edge.child, (edge, edge.stamp_ns - time_ns))
+                self.moving[edge.child] = edge, edge.stamp_ns - time_ns
 
     def _decoded(
         self, names: list[str], start_ns: int, decode: Callable[[Raw, bool], Decoded]
@@ -77,17 +77,19 @@ class Survey:
     def glimpse(self, topic: Topic) -> Glimpse:
         if topic.name not in self._glimpses:
             found = Glimpse(error="it has no messages after the start")
-            for time_ns, _, raw in itertools.islice(self.bag.messages([topic.name], self._start_ns), 20):
+            early = itertools.islice(self.bag.messages([topic.name], self._start_ns), 50)
+            for count, (time_ns, _, raw) in enumerate(early):
                 try:
                     if topic.type == ODOMETRY:
                         frame, child, stamp_ns, _ = odometry_from_bytes(raw, topic.ros1)
                     else:
                         (stamp_ns, frame, *_), child = SENSOR_DECODERS[topic.type](raw, 0, topic.ros1), ""
                 except InputError as error:
-                    found = Glimpse(error=str(error))
+                    found = Glimpse(error=str(error)) if found.error else found
                 else:
                     found = Glimpse(frame, child, stamp_ns - time_ns, bytes(raw))
-                    break
+                    if count >= 2:
+                        break
             self._glimpses[topic.name] = found
         return self._glimpses[topic.name]
 
