@@ -28,7 +28,6 @@ setup(
         "open3d-cpu>=0.18; platform_system == 'Linux' and platform_machine == 'x86_64'",
         "open3d>=0.18; platform_system != 'Linux' or platform_machine != 'x86_64'",
         "rosbags>=0.10",
-        "mcap>=1.2",
         "lz4",
         "zstandard",
         "PyYAML",
@@ -39,7 +38,7 @@ setup(
     extras_require={
         "las": ["laspy[lazrs]"],
         "e57": ["pye57"],
-        "test": ["pytest", "hypothesis"],
+        "test": ["pytest", "hypothesis", "mcap"],
         "lint": ["ruff~=0.17.8", "mypy~=2.5.0", "types-PyYAML"],
         "bench": ["small-gicp", "kiss-icp", "threadpoolctl"],
     },
