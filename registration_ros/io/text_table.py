@@ -49,6 +49,8 @@ def _xyz_columns(path: Path, above: list[str], separator: str, width: int) -> li
         for cells in (next(_cells([line], separator), []), re.split(r"[\s,;]+", line)):
             names = [re.sub(r"^(pos|position|point|points)[._ :]|[._ ]m$", "", cell.strip()) for cell in cells]
             found = [[names.index(name) for name in axis if name in names] for axis in _AXES]
+            if all(found) and separator == "," and len(names) < width:
+                raise InputError(f"{path}: {width} cells under {len(names)} names; write decimals with a point")
             if all(found) and len(names) <= width:
                 return [columns[0] for columns in found]
     header = next((line for line in reversed(above) if line.strip()), "#")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import logging
 import math
 import time
@@ -39,8 +38,9 @@ class Replay:
         self.settings = choose(self.survey, settings)
         self.sensors = [bag.topics[name] for name in self.settings.cloud_topics + self.settings.scan_topics]
         share = min(duration, length - start) / length if length else 1.0
-        self.scans = round(share * sum(topic.count for topic in self.sensors))  # as expected
+        self.scans = round(share * max(topic.count for topic in self.sensors))  # as expected
         self.faults: dict[str, str] = {}  # each that has shown so far, with its first message
+        self._decoding = 0.0  # seconds since the last estimate, which may join several sensors' clouds
 
     @property
     def upright(self) -> bool:
@@ -54,14 +54,14 @@ class Replay:
 
     def run(self, localizer: Localizer) -> Iterator[tuple[Estimate, float]]:
         """Each scan's estimate, with the milliseconds from its serialized message to its pose."""
-        decoding: collections.deque[float] = collections.deque()
-        for count, estimate in enumerate(self._estimates(localizer, decoding)):
+        for count, estimate in enumerate(self._estimates(localizer)):
             if estimate.T_map_base is None or count % 10 == 0:
                 for fault in localizer.status.faults:
                     self._fault(*fault)
-            yield estimate, 1e3 * (estimate.seconds + (decoding.popleft() if decoding else 0.0))
+            decoding, self._decoding = self._decoding, 0.0
+            yield estimate, 1e3 * (estimate.seconds + decoding)
 
-    def _estimates(self, localizer: Localizer, decoding: collections.deque[float]) -> Iterator[Estimate]:
+    def _estimates(self, localizer: Localizer) -> Iterator[Estimate]:
         settings, survey, topics = self.settings, self.survey, self.bag.topics
         # What hangs from the map was some other localizer's answer.
         recorded = settings.global_frame_id if settings.global_frame_id != settings.odom_frame_id else None
@@ -77,11 +77,11 @@ class Replay:
                 try:
                     cloud = decoders[name](raw, localizer.points_wanted, ros1)
                 except InputError as error:
-                    decoding.append(time.perf_counter() - began)
+                    self._decoding += time.perf_counter() - began
                     localizer.add_bad_cloud(stamp_from_bytes(raw, ros1) or time_ns, str(error))
                 else:
                     cloud = restamped(cloud, time_ns) if settings.restamp else cloud
-                    decoding.append(time.perf_counter() - began)
+                    self._decoding += time.perf_counter() - began
                     localizer.add_cloud(cloud, name)
             else:
                 try:
