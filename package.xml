@@ -22,17 +22,15 @@
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>ros2launch</exec_depend>
 
-  <exec_depend>python3-lz4</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-open3d-pip</exec_depend>
   <exec_depend>python3-pil</exec_depend>
-  <exec_depend>python3-rosbags-pip</exec_depend>
+  <exec_depend>python3-rosbags-pip</exec_depend>  <!-- brings lz4 and zstd, which have no keys of their own -->
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
-  <exec_depend>python3-zstandard</exec_depend>
 
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>

@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
-
-import zstandard
 
 from registration_ros.errors import InputError
 from registration_ros.io.reading import read_yaml
 from registration_ros.io.storage import mcap_file, ros1_file, sqlite_file
 from registration_ros.io.storage.base import END, Message, Storage, Topic, in_time_order
+from registration_ros.io.storage.zstd import zstd
 
 _READERS = {
     mcap_file.MAGIC: mcap_file.McapFile,
@@ -96,8 +96,8 @@ class Bag:
             if start.startswith(_ZSTD):
                 plain = Path(self._resources.enter_context(tempfile.TemporaryDirectory()), path.stem)
                 file.seek(0)
-                with plain.open("wb") as copy:
-                    zstandard.ZstdDecompressor().copy_stream(file, copy)
+                with plain.open("wb") as copy, zstd.open(file) as packed, contextlib.suppress(EOFError):
+                    shutil.copyfileobj(packed, copy)  # if that ends early, the copy is a file cut short
                 return self._open(plain)
         for magic, reader in _READERS.items():
             if start.startswith(magic):
@@ -109,7 +109,7 @@ class Bag:
         try:
             for message in file.messages(names, start_ns, stop_ns):
                 if ros2 and message[2][:1] != b"\0" and message[2][:4] == _ZSTD:  # compressed one by one
-                    yield message[0], message[1], zstandard.ZstdDecompressor().decompressobj().decompress(message[2])
+                    yield message[0], message[1], zstd.decompress(message[2])
                 else:
                     yield message
         except Exception as error:

@@ -104,7 +104,7 @@ def ply(path: Path, file: BinaryIO) -> Source:
         elif words[0] == "property":
             elements[-1][2].append(words[1:])
     encoding = {words[0]: words[1:] for words in header}["format"][0]
-    order = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}[encoding]
+    order: Any = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}[encoding]
     for name, count, properties in elements:
         if name == "vertex" or encoding != "ascii":
             if count and any(words[0] == "list" for words in properties):

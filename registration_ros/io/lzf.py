@@ -11,7 +11,7 @@ GREATEST_RATIO = 88  # three bytes can stand for 264
 
 @kernel
 def _expand(packed: np.ndarray, plain: np.ndarray) -> bool:
-    at, done = 0, 0
+    at, done = np.int64(0), np.int64(0)
     while at + 1 < len(packed):
         control = np.int64(packed[at])
         at += 1
@@ -36,7 +36,7 @@ def _expand(packed: np.ndarray, plain: np.ndarray) -> bool:
             for k in range(done, done + length):
                 plain[k] = plain[k - back]
         done += length
-    return done == len(plain)
+    return bool(done == len(plain))
 
 
 def decompress(packed: bytes, size: int) -> np.ndarray:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from registration_ros.jit import kernel
 
@@ -20,11 +19,12 @@ INT32, UINT32, FLOAT32, FLOAT64, INT64, UINT64, SPLIT_UINT64 = 5, 6, 7, 8, 9, 10
 UNTIMED, CONSTANT, IMPLAUSIBLE, RELATIVE, ABSOLUTE = 0, 1, 2, 3, 7
 UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 
+_intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
 _STRATA = 256
 _STRATUM_ORDER = np.array([int(f"{k:08b}"[::-1], 2) for k in range(_STRATA)])  # each half as far apart as the last
 
 
-@intrinsic
+@_intrinsic
 def _word(_: Any, address: Any, swap: Any, kind: Any) -> Any:
     """The number of type `kind` at any address. numba has no unaligned load of its own."""
 
@@ -36,7 +36,7 @@ def _word(_: Any, address: Any, swap: Any, kind: Any) -> Any:
     return kind.dtype(types.int64, types.boolean, kind), emit
 
 
-@intrinsic
+@_intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -52,7 +52,7 @@ def _time_convention(low: float, high: float, kind: int, stamp: float) -> tuple[
     """The convention that puts a sweep of believable length nearest to the header, with its origin and unit."""
     if low == high:
         return CONSTANT, 0.0, 0.0
-    real, wide = kind == FLOAT32 or kind == FLOAT64, kind >= FLOAT64
+    real, wide = FLOAT32 <= kind <= FLOAT64, kind >= FLOAT64
     best, nearest = (IMPLAUSIBLE, 0.0, 0.0), 0.5
     for k in range(4):
         unit = 0.001**k
@@ -112,7 +112,7 @@ def sample(
     points, times = np.empty((limit, 4), np.float32), np.empty(limit)
     if not limit:
         return points, UNTIMED
-    start += np.int64(data.ctypes.data)
+    first = start + np.int64(data.ctypes.data)
     place, address = np.empty(_STRATA, np.int64), np.zeros(_STRATA, np.int64)
     state = np.uint64(stamp_ns)
     for k in range(_STRATA):
@@ -128,7 +128,7 @@ def sample(
         place[k] += stride - (run if place[k] + stride >= run else 0)
         address[k] = 0
         if index < count:
-            ahead = start + index * step
+            ahead = first + index * step
             if padding:
                 ahead += index // width * padding
             _prefetch(ahead + at_x)

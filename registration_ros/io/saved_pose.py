@@ -32,7 +32,7 @@ def load_pose(path: str | Path, map_identity: str) -> np.ndarray | None:
     with reading(path, SMALL_FILE) as file:
         try:
             content = json.loads(file.read_bytes())
-            if content["format"] != FORMAT:
+            if float(content["format"]) != FORMAT:
                 raise ValueError(f"its format is {content['format']!r}, and this version reads {FORMAT}")
             pose, saved_in = [float(content["pose"][name]) for name in _NAMES], content["map"]
             if not np.isfinite(pose).all():

@@ -17,7 +17,16 @@ from registration_ros.io.reading import reading
 _LARGEST = 4 << 30
 _HEAD = 1000  # lines in which the numbers must start
 _AXES = (("x", "easting", "east"), ("y", "northing", "north"), ("z", "elevation", "height"))
-_PLAIN = str.maketrans({"\u2212": "-", "\xa0": " ", "[": " ", "]": " ", "\0": "?"})
+_COMMENT = re.compile(r"(^|\s)#(?![A-Z/0]+[!?]|N/A).*")  # but not a spreadsheet's #DIV/0!
+_PLAIN = str.maketrans({"\u2212": "-", "\xa0": " ", "[": " ", "]": " "})
+
+
+def _plain(line: str) -> str:
+    if not line.isascii() or "[" in line or "]" in line:
+        line = line.translate(_PLAIN)
+    if "#" in line:
+        line = _COMMENT.sub("", line)
+    return line.rstrip(";\n ")
 
 
 def _cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -36,8 +45,7 @@ def _is_number(cell: str) -> bool:
 
 def _split(line: str) -> tuple[str, list[str]]:
     """The separator that yields the most numbers, with the cells."""
-    line = line.partition("#")[0]
-    separators = ";" if ";" in line.strip().rstrip(";") else "\t |,"
+    separators = ";" if ";" in line else "\t |,"
     options = [(separator, next(_cells([line], separator), [])) for separator in separators]
     # "1,5 2,5 3,5" has more numbers between spaces than between commas. "1, 2, 3" has as many, and keeps its commas.
     return max(options, key=lambda option: (sum(map(_is_number, option[1])), {",": 2, " ": 1}.get(option[0], 0)))
@@ -63,7 +71,7 @@ def _read(path: Path, xyz: bool) -> np.ndarray:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = list(itertools.islice(file, _HEAD))
         for first, line in enumerate(head):  # noqa: B007
-            separator, cells = _split(line.translate(_PLAIN))
+            separator, cells = _split(_plain(line))
             numbers = sum(map(_is_number, cells))
             if numbers >= 2 and (numbers >= 3 or _is_number(cells[0])):
                 break
@@ -75,12 +83,7 @@ def _read(path: Path, xyz: bool) -> np.ndarray:
             columns = _xyz_columns(path, head[:first], separator, len(cells))
         # Where any number has a point, a comma might group thousands, and is refused.
         commas = not any("." in cell and _is_number(cell) for row in _cells(head[first:], separator) for cell in row)
-        lines = (
-            (line if line.isascii() and "[" not in line and "]" not in line else line.translate(_PLAIN))
-            .partition("#")[0]
-            .rstrip(";\n ")
-            for line in itertools.chain(head[first:], file)
-        )
+        lines = map(_plain, itertools.chain(head[first:], file))
         values = array.array("d")
         for number, cells in enumerate(_cells(lines, separator), first + 1):
             try:

@@ -37,8 +37,8 @@ def map_figure(results: Results, map_points: np.ndarray | None, upright: bool = 
         shown = sorted(np.argsort(everything.std(0))[1:].tolist())  # look along the thinnest axis
     # A line across a relocalization would show a drive that never was.
     steps = np.linalg.norm(np.diff(path, axis=0), axis=1)
-    jumps = np.flatnonzero(steps > 1.0 + 5 * np.median(steps[np.isfinite(steps)])) if np.isfinite(steps).any() else []
-    path = np.insert(path, np.asarray(jumps, int) + 1, np.nan, axis=0)
+    usual = np.nanmedian(steps) if np.isfinite(steps).any() else 0.0
+    path = np.insert(path, np.flatnonzero(steps > 1.0 + 5 * usual) + 1, np.nan, axis=0)
 
     figure = Figure((12, 6.4))
     whole, close = figure.subplots(1, 2, gridspec_kw={"width_ratios": (3, 2), "wspace": 0.16})

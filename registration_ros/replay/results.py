@@ -21,6 +21,7 @@ from registration_ros.localization.estimate import Estimate, State
 STATES = list(State)
 _COLUMNS = np.dtype([(name, float) for name in ("time", "state", "fitness", "rmse", "ms", "x", "y", "z")])
 _SHOWN_SCANS, _SHOWN_POINTS = 16, 3000
+_TUM_ROW = "{} {:.6f} {:.6f} {:.6f} {:.9f} {:.9f} {:.9f} {:.9f}\n"
 _NOWHERE = (math.nan,) * 3
 
 
@@ -65,7 +66,7 @@ class Results:
                 if e.T_map_base is not None and e.state.trusted:
                     pose = to_xyz_quaternion(e.T_map_base)
                     position = pose[0], pose[1], pose[2]
-                    tum.write(b"%s %.6f %.6f %.6f %.9f %.9f %.9f %.9f\n" % (stamp.encode(), *pose))
+                    tum.write(_TUM_ROW.format(stamp, *pose).encode())
                     if trusted % every == 0 and e.points is not None:
                         self.aligned.append(
                             (e.T_map_base.copy(), transform(e.T_map_base, e.points[:_SHOWN_POINTS, :3]))

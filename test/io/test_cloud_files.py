@@ -120,6 +120,7 @@ def test_text_as_users_type_it(tmp_path, text):
     ("text", "words"),
     [
         ("1 2 3\n4 5\n", "line 2"),
+        ("1,2,3\n#DIV/0!,5,6\n", "line 2"),
         ("1 2 oops\n4 5 6\n", "line 1"),
         ("1.5;2;3\n1,234;5;6\n", "line 2"),
         ("id,a,b,c\n1,2,3,4\n", "which is x, y and z"),

@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import lz4.frame
-import zstandard
 
 from registration_ros.io.storage.base import CUT_SHORT, LARGEST_RECORD, Message, Storage, in_time_order
+from registration_ros.io.storage.zstd import zstd
 
 MAGIC = b"\x89MCAP0\r\n"
 _END, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _CHUNK_INDEX, _STATISTICS, _DATA_END = 2, 3, 4, 5, 6, 8, 11, 15
 _FOOTER = struct.Struct("<9xQ12x8s")
 _RECORD, _MESSAGE_HEAD, _CHUNK_HEAD = struct.Struct("<BQ"), struct.Struct("<H4xQ8x"), struct.Struct("<QQQII")
 _RUN_BYTES = 1 << 20
-_DAMAGE = (ValueError, RuntimeError, struct.error, zstandard.ZstdError)
+_DAMAGE = (ValueError, RuntimeError, struct.error, zstd.ZstdError)
 
 
 class _Block(NamedTuple):
@@ -61,7 +61,7 @@ def _unpacked(chunk: memoryview, whole: bool) -> memoryview:
     if size > LARGEST_RECORD:
         raise ValueError(f"a chunk claims {size:,} bytes")
     if compression == b"zstd":
-        data = memoryview(zstandard.ZstdDecompressor().stream_reader(data).read(size))  # type: ignore[arg-type]
+        data = memoryview(zstd.ZstdDecompressor().decompress(data, size))
     elif compression == b"lz4":
         data = memoryview(lz4.frame.LZ4FrameDecompressor().decompress(data, size))
     elif compression:
