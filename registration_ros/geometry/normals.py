@@ -8,6 +8,7 @@ import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry.neighbours import kd_tree
+from registration_ros.geometry.patches import plane_of
 from registration_ros.geometry.voxels import as_rows
 from registration_ros.jit import kernel
 
@@ -31,28 +32,33 @@ def normals_from_pairs(points: np.ndarray, pairs: np.ndarray, radius: float) -> 
 
     That rule needs no viewpoint, so a scan and a fused map agree on it wherever the surface bends.
     """
-    moments, pull = np.zeros((len(points), 4, 4)), np.zeros((len(points), 4))
-    _add_moments(points, pairs, float(radius), moments, pull)
-    count = moments[:, 3, 3, None] + 1
-    mean = moments[:, 3, :3] / count
-    normals = np.linalg.eigh(moments[:, :3, :3] / count[:, None] - mean[:, :, None] * mean[:, None, :])[1][:, :, 0]
-    return normals * (
-        np.where(np.einsum("ij,ij->i", normals, pull[:, :3]) > 0, -1.0, 1.0)[:, None] * (pull[:, 3:] >= 2)
-    )
+    sums, normals = np.zeros((len(points), 14)), np.zeros((len(points), 3))
+    _fit_normals(points, pairs, float(radius), sums, normals)
+    return normals
 
 
 @kernel
-def _add_moments(points: np.ndarray, pairs: np.ndarray, radius: float, moments: np.ndarray, pull: np.ndarray) -> None:
+def _fit_normals(points: np.ndarray, pairs: np.ndarray, radius: float, sums: np.ndarray, normals: np.ndarray) -> None:
+    scale = 1.0 / radius
     for n in range(len(pairs)):
         i, j = pairs[n, 0], pairs[n, 1]
-        d = (points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2])
-        # Far pairs count for little, and so decide only where the near ones are few or in a line, as on a LiDAR's ring.
-        weight = 1.0 if d[0] * d[0] + d[1] * d[1] + d[2] * d[2] <= radius * radius else 0.005
-        for end, sign in ((i, 1.0), (j, -1.0)):
-            pull[end, 3] += 1.0
-            moments[end, 3, 3] += weight
-            for a in range(3):
-                pull[end, a] += sign * d[a]
-                moments[end, 3, a] += sign * weight * d[a]
-                for b in range(a + 1):
-                    moments[end, a, b] += weight * d[a] * d[b]
+        x, y = (points[j, 0] - points[i, 0]) * scale, (points[j, 1] - points[i, 1]) * scale
+        z = (points[j, 2] - points[i, 2]) * scale
+        # Far pairs count for little, so they decide only where near ones are few or in a line, as on a LiDAR's ring.
+        w = 1.0 if x * x + y * y + z * z <= 1.0 else 0.005
+        even = (w * x * x, w * x * y, w * x * z, w * y * y, w * y * z, w * z * z, w, 1.0)
+        odd = (w * x, w * y, w * z, x, y, z)
+        for k in range(8):
+            sums[i, k] += even[k]
+            sums[j, k] += even[k]
+        for k in range(6):
+            sums[i, 8 + k] += odd[k]
+            sums[j, 8 + k] -= odd[k]
+    for i in range(len(points)):
+        s = sums[i]
+        if s[7] >= 2:
+            x, y, z, w = s[8], s[9], s[10], 1.0 / (s[6] + 1.0)
+            xx, xy, xz = s[0] - w * x * x, s[1] - w * x * y, s[2] - w * x * z
+            x, y, z, _, _ = plane_of(xx, xy, xz, s[3] - w * y * y, s[4] - w * y * z, s[5] - w * z * z)
+            sign = -1.0 if x * s[11] + y * s[12] + z * s[13] > 0 else 1.0
+            normals[i, 0], normals[i, 1], normals[i, 2] = sign * x, sign * y, sign * z

@@ -26,7 +26,6 @@ KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tukey": lambda r: np.maximum(1 - r**2, 0) ** 2,
     "welsch": lambda r: np.exp(-(r**2) / 2),
 }
-LOCAL_METHODS = ("point", "plane", "gicp", "ndt")
 _FLATNESS = 1e-3  # GICP's variance across a surface, over that along it
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, leaf
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.kabsch import fit_pairs
 from registration_ros.registration.matching import match, matched_points, subset
@@ -62,7 +62,7 @@ def ransac(
     poses = poses[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes)]]
     apart = tolerance * _DISTINCT / _TOLERANCE
     poses = poses[distinct(poses, source, apart, count + 8)]
-    for reach in (1.5, 1.0, 1.0):
+    for reach in (1.5, 1.0):
         agree = _squared_gaps(poses, source, target) < (reach * tolerance) ** 2
         agree = agree[agree.sum(axis=1) >= 3]
         poses = fit_pairs(source, target, agree.astype(float))
@@ -94,7 +94,8 @@ def _move(poses: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def _squared_gaps(poses: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    gaps = poses[:, :3, :3] @ source.T + poses[:, :3, 3:] - target.T
+    gaps = (poses[:, :3].reshape(-1, 4) @ np.vstack([source.T, np.ones(len(source))])).reshape(-1, 3, len(source))
+    gaps -= np.ascontiguousarray(target.T)
     return np.einsum("kij,kij->kj", gaps, gaps)
 
 
@@ -105,7 +106,8 @@ def _best_triangles(
     """`ends` has a column for each match: x, y, z in the source, then in the target."""
     total = ends.shape[1]
     slack, near = np.empty(total, np.float32), np.empty((6, total), np.float32)
-    frames, R = np.empty((2, 3, 3)), np.empty((3, 3), np.float32)
+    frames, R = np.empty((6, 3)), np.empty((3, 3), np.float32)
+    rows, bound = np.empty(total, np.uint32), np.float32(tolerance)
     for i in range(total):
         for j in range(total):
             x, y, z = ends[0, j] - ends[0, i], ends[1, j] - ends[1, i], ends[2, j] - ends[2, i]
@@ -113,23 +115,24 @@ def _best_triangles(
             slack[j] = abs(np.sqrt(x * x + y * y + z * z) - np.sqrt(u * u + v * v + w * w))
         size = 0
         for j in range(total):
-            if slack[j] < tolerance:
-                for k in range(6):
-                    near[k, size] = ends[k, j] - ends[k, i]
-                size += 1
+            rows[size] = j  # with no branch, which would be mispredicted
+            size += slack[j] < bound
+        for k in range(6):
+            for j in range(size):
+                near[k, j] = ends[k, rows[j]] - ends[k, i]
         for trial in range(draws.shape[1]):
             a, b = int(draws[i, trial, 0] * size), int(draws[i, trial, 1] * size)
             x, y, z = near[0, a] - near[0, b], near[1, a] - near[1, b], near[2, a] - near[2, b]
             u, v, w = near[3, a] - near[3, b], near[4, a] - near[4, b], near[5, a] - near[5, b]
             if abs(np.sqrt(x * x + y * y + z * z) - np.sqrt(u * u + v * v + w * w)) >= tolerance:
                 continue
-            if min(_frame(near[:3], a, b, frames[0]), _frame(near[3:], a, b, frames[1])) < tolerance:
+            if min(_frame(near, a, b, frames, np.int64(0)), _frame(near, a, b, frames, np.int64(3))) < tolerance:
                 continue
             for r in range(3):
                 for c in range(3):
                     R[r, c] = 0.0
                     for k in range(3):
-                        R[r, c] += frames[1, k, r] * frames[0, k, c]
+                        R[r, c] += frames[3 + k, r] * frames[k, c]
             agree, limit = 0, np.float32(2.0 * tolerance * tolerance)
             for j in range(size):
                 x = R[0, 0] * near[0, j] + R[0, 1] * near[1, j] + R[0, 2] * near[2, j] - near[3, j]
@@ -144,21 +147,21 @@ def _best_triangles(
                         poses[i, r, c] = R[r, c]
 
 
-@kernel
-def _frame(edges: np.ndarray, a: int, b: int, axes: np.ndarray) -> float:
-    """Writes the axes of the triangle with edges a and b. Returns about its height, which is 0 if it has none."""
+@leaf
+def _frame(edges: np.ndarray, a: int, b: int, axes: np.ndarray, top: int) -> float:
+    """In three rows from `top`: reads edges a and b, and writes their triangle's axes. Returns about its height."""
     for k in range(3):
         m, n = (k + 1) % 3, (k + 2) % 3
-        axes[0, k] = edges[k, a] + edges[k, b]
-        axes[1, k] = edges[m, a] * edges[n, b] - edges[n, a] * edges[m, b]
-    length = math.sqrt(axes[0, 0] ** 2 + axes[0, 1] ** 2 + axes[0, 2] ** 2)
-    area = math.sqrt(axes[1, 0] ** 2 + axes[1, 1] ** 2 + axes[1, 2] ** 2)
+        axes[top, k] = edges[top + k, a] + edges[top + k, b]
+        axes[top + 1, k] = edges[top + m, a] * edges[top + n, b] - edges[top + n, a] * edges[top + m, b]
+    length = math.sqrt(axes[top, 0] ** 2 + axes[top, 1] ** 2 + axes[top, 2] ** 2)
+    area = math.sqrt(axes[top + 1, 0] ** 2 + axes[top + 1, 1] ** 2 + axes[top + 1, 2] ** 2)
     if area == 0.0 or length == 0.0:
         return 0.0
     for k in range(3):
-        axes[0, k] /= length
-        axes[1, k] /= area
+        axes[top, k] /= length
+        axes[top + 1, k] /= area
     for k in range(3):
         m, n = (k + 1) % 3, (k + 2) % 3
-        axes[2, k] = axes[0, m] * axes[1, n] - axes[0, n] * axes[1, m]
+        axes[top + 2, k] = axes[top, m] * axes[top + 1, n] - axes[top, n] * axes[top + 1, m]
     return 2.0 * area / length

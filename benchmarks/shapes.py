@@ -1,0 +1,104 @@
+"""Generated clouds with known poses, for the benchmark and the tests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from registration_ros.geometry import se3
+from registration_ros.geometry.depth import depth_to_points
+
+Pair = tuple[np.ndarray, np.ndarray, np.ndarray]  # source, target, T_target_source
+
+
+def random_pose(random: np.random.Generator, reach: float = 1.0) -> np.ndarray:
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = Rotation.from_quat(random.normal(size=4)).as_matrix(), random.uniform(-reach, reach, 3)
+    return T
+
+
+def scrambled(pair: Pair, random: np.random.Generator) -> Pair:
+    """The same pair, with the source in a random pose."""
+    source, target, T_target_source = pair
+    T = random_pose(random, float(np.ptp(source, axis=0).max()))
+    return se3.transform(T, source), target, T_target_source @ se3.invert(T)
+
+
+def object_views(random: np.random.Generator, azimuths: Sequence[float]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A 1 m object seen by 160 x 120 range sensors from 2.2 m, with 5 mm of noise: each cloud and T_object_sensor."""
+    import open3d as o3d
+
+    mesh = o3d.geometry.TriangleMesh
+    parts = [
+        mesh.create_box(0.8, 0.5, 0.3).translate((-0.4, -0.25, -0.35)),
+        mesh.create_box(0.25, 0.3, 0.45).translate((-0.35, -0.2, -0.05)),
+        mesh.create_sphere(0.18, 40).translate((0.25, 0.1, 0.1)),
+        mesh.create_cylinder(0.08, 0.7, 40).translate((0.45, -0.3, 0.0)),
+    ]
+    scene = o3d.t.geometry.RaycastingScene()
+    for part in parts:
+        scene.add_triangles(o3d.t.geometry.TriangleMesh.from_legacy(part))
+    camera = (200.0, 200.0, 79.5, 59.5)
+    rays, views = depth_to_points(np.ones((120, 160)), *camera), []
+    for azimuth in azimuths:
+        T = se3.from_xyz_rpy([0, 0, 0, -math.pi / 2 - random.uniform(0.3, 0.6), 0, azimuth])
+        T[:3, 3] = -2.2 * T[:3, 2]
+        cast = np.hstack([np.broadcast_to(T[:3, 3], rays.shape), rays @ T[:3, :3].T]).astype(np.float32)
+        depth = scene.cast_rays(o3d.core.Tensor(cast))["t_hit"].numpy().reshape(120, 160)
+        views.append((depth_to_points(depth + random.normal(0, 0.005, depth.shape), *camera), T))
+    return views
+
+
+def object_pair(random: np.random.Generator) -> Pair:
+    """Two views of the object, 40 to 60 degrees apart."""
+    first = random.uniform(0, 2 * math.pi)
+    (source, T_source), (target, T_target) = object_views(random, [first, first + math.radians(random.uniform(40, 60))])
+    return source, target, se3.invert(T_target) @ T_source
+
+
+def terrain(
+    random: np.random.Generator, count: int, left: float = 0.0, right: float = 1.0, site: int = 0
+) -> np.ndarray:
+    """Points on a strip, 1 wide, of hills that are the same for the same `site`."""
+    hills = np.random.default_rng(site)
+    xy, z = random.uniform((left, 0), (right, 1), (count, 2)), random.normal(0, 0.001, count)
+    for _ in range(16):
+        wave = hills.normal(0, 12, 2)
+        z += 0.012 * np.sin(xy @ wave + hills.uniform(0, 2 * math.pi))
+    return np.column_stack([xy, z])
+
+
+def terrain_pair(random: np.random.Generator, count: int = 20_000, overlap: float = 0.7) -> Pair:
+    site = int(random.integers(1 << 30))
+    source, target = terrain(random, count, site=site), terrain(random, count, 1 - overlap, 2 - overlap, site)
+    return scrambled((source, target, np.eye(4)), random)
+
+
+def prism(random: np.random.Generator, corners: np.ndarray, height: float, count: int = 20_000) -> np.ndarray:
+    """The walls that stand on a closed outline."""
+    closed = np.vstack([corners, corners[:1]])
+    lengths = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
+    along = random.uniform(0, lengths[-1], count)
+    return np.column_stack([*(np.interp(along, lengths, axis) for axis in closed.T), random.uniform(0, height, count)])
+
+
+def star(random: np.random.Generator, count: int = 20_000) -> np.ndarray:
+    """A solid five-pointed star: its walls and its top."""
+    angles = np.arange(10) * math.pi / 5
+    corners = np.column_stack([np.cos(angles), np.sin(angles)]) * np.tile([1.0, 0.4], 5)[:, None]
+    points = prism(random, corners, 0.3, count)
+    points[: count // 2, :2] *= np.sqrt(random.random((count // 2, 1)))
+    points[: count // 2, 2] = 0.3
+    return points + random.normal(0, 0.002, points.shape)
+
+
+def plane(random: np.random.Generator, count: int = 20_000) -> np.ndarray:
+    return random.uniform(0, (3, 2, 0), (count, 3)) + random.normal(0, 0.003, (count, 3))
+
+
+def corridor(random: np.random.Generator, count: int = 20_000) -> np.ndarray:
+    walls = prism(random, np.array([[0, 0], [2.0, 0], [2.0, 2.6], [0, 2.6]]), 15.0, count)
+    return walls[:, ::-1] + random.normal(0, 0.01, walls.shape)

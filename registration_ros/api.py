@@ -1,0 +1,53 @@
+"""The library's entry points, which take arrays, Open3D clouds or paths."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from registration_ros.errors import InputError
+from registration_ros.io.cloud_files import read_cloud
+from registration_ros.registration.fpfh import Features
+from registration_ros.registration.multiway import Multiway, register_multiway
+from registration_ros.registration.options import Options
+from registration_ros.registration.pairwise import Registration, register_points
+
+
+def register(
+    source: Any,
+    target: Any,
+    method: str = "auto",
+    voxel: float | None = None,
+    init: np.ndarray | None = None,
+    *,
+    features: tuple[Features, Features] | None = None,
+    **options: Any,
+) -> Registration:
+    """The transform that puts `source` on `target`. Use it only if the result is `accepted`.
+
+    Each cloud is an N x 3 array, an Open3D cloud or a path. `init` is a 4 x 4 guess, `features` replaces FPFH with
+    your own descriptors, and `options` are the other fields of `Options`. Bad input raises InputError.
+    """
+    return register_points(_points(source), _points(target), _options(method, voxel, options), init, features)
+
+
+def register_many(clouds: Sequence[Any], method: str = "auto", voxel: float | None = None, **options: Any) -> Multiway:
+    """The transforms that put several clouds, in any order and pose, into the frame of the first."""
+    return register_multiway([_points(cloud) for cloud in clouds], _options(method, voxel, options))
+
+
+def _options(method: str, voxel: float | None, others: dict[str, Any]) -> Options:
+    if unknown := others.keys() - Options.__annotations__.keys():
+        raise InputError(f"there is no option {min(unknown)}; use {', '.join(Options.__annotations__)}")
+    return Options(method, voxel, **others)
+
+
+def _points(cloud: Any) -> Any:
+    if isinstance(cloud, str | os.PathLike):
+        return read_cloud(os.fspath(cloud))
+    if hasattr(cloud, "to_legacy"):  # Open3D's tensor cloud
+        cloud = cloud.to_legacy()
+    return np.asarray(cloud.points) if hasattr(cloud, "points") else cloud
