@@ -148,7 +148,7 @@ def test_one_topic_is_chosen_for_each_sensor(drive, write_bag):
         (["--topic", "lidar"], "name one of /points"),
         (["--map", "missing.pcd"], "missing.pcd"),
         (["--config", "missing.yaml"], "missing.yaml"),
-        (["--initial-pose", "1 2 3"], "x y z roll pitch yaw"),
+        (["--initial-pose", "-1,2,3"], "x y z roll pitch yaw"),
         (["--start", "99"], "between 0 and"),
         (["--duration", "nan"], "above 0"),
         (["--out", f"{__file__}/out"], "cannot write"),

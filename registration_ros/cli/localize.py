@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -56,15 +57,17 @@ def _run(args: argparse.Namespace) -> int:
         faults=replay.faults,
         notes=bag.notes,
     )
+    map_points, reason = prior.sample(1_000_000) if prior else None, results.last_reason or localizer.status.reason
+    del prior, localizer
+    gc.collect()  # a large map and the plots need not be in memory together
 
     from registration_ros.replay.plots import map_figure, scans_figure
     from registration_ros.replay.report import write_report
 
-    map_points = prior.sample(1_000_000) if prior else None
     figures = [("Where", map_figure(results, map_points, replay.upright)), ("Scan by scan", scans_figure(results))]
     write_report(results.folder / "report.html", f"Localization of {args.bag}", summary, figures)
     pace = f", {summary['median_ms']:.2f} ms a scan" if summary["trusted"] else ""
     print(f"{summary['trusted']} of {summary['scans']} poses trusted{pace}; see {results.folder / 'report.html'}")
     if not summary["trusted"]:
-        print(f"no pose was found: {results.last_reason or localizer.status.reason}", file=sys.stderr)
+        print(f"no pose was found: {reason}", file=sys.stderr)
     return 0 if summary["trusted"] else 1
