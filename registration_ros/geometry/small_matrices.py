@@ -27,6 +27,21 @@ def inverse(A: np.ndarray) -> np.ndarray:
 
 
 @inner
+def whitener(A: np.ndarray) -> np.ndarray:
+    """The inverse W of a positive definite matrix's Cholesky factor, so that W @ A @ W.T is the identity."""
+    n, B, W = len(A), A.copy(), np.zeros(A.shape)
+    for k in range(n):
+        W[k, k] = 1.0
+        for i in range(k + 1, n):
+            share = B[i, k] / B[k, k]
+            for j in range(n):
+                B[i, j], W[i, j] = B[i, j] - share * B[k, j], W[i, j] - share * W[k, j]
+        for j in range(n):
+            W[k, j] /= math.sqrt(B[k, k])
+    return W
+
+
+@inner
 def congruent(F: np.ndarray, A: np.ndarray) -> np.ndarray:
     """F @ A @ F.T, for a symmetric A."""
     rows, n = F.shape

@@ -9,6 +9,7 @@ import numpy as np
 from registration_ros.errors import InputError
 from registration_ros.geometry import cells as grid
 from registration_ros.geometry.patches import fit_planes
+from registration_ros.geometry.rays import pierced
 
 
 @dataclass
@@ -53,6 +54,12 @@ class Surface:
         """The patch near each point, or -1. Sure to find one within 4 ** (levels - 1) cells of the finest level."""
         xyz = np.ascontiguousarray(points[:, :3].T, np.float32)
         return grid.nearest(self.table, self.cells, self.size, xyz, min(levels, grid.LEVELS))
+
+    def pierced(
+        self, walls: np.ndarray, T: np.ndarray, scan: np.ndarray, rays: np.ndarray, walls_only: bool = False
+    ) -> np.ndarray:
+        """CLEAR, OTHER or WALL: what each chosen row of an N x 8 scan at pose T ends well behind."""
+        return pierced(self.table, self.cells, self.patches, self.size, walls, walls_only, T, scan, rays)
 
     def insert(self, points: np.ndarray) -> None:
         """Average N x 3 points in, and fit the planes again where they at least doubled."""

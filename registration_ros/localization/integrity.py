@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from registration_ros.geometry.cells import voxel_hash
-from registration_ros.geometry.rays import pierced
+from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
 from registration_ros.registration.surface_icp import Fit
@@ -15,51 +13,47 @@ from registration_ros.registration.sweep import LEVEL
 
 _RAYS = np.arange(48)
 _MEMORY = 15  # scans for which something unmapped is remembered
+DEBUG = None
+_NEWS, _ONE_TRUCK = 0.1, 130  # a share of the scan, and some points more, may be new at once
+_THROUGH = 0.15  # share of the rays; open doors and glass let some through
+_OFF_MAP = 0.75  # misfit
+_PATIENCE_CONTRADICTED, _PATIENCE_BLOCKED = 0.5, 15.0  # seconds off the map
 _FEW = 30  # points, added to each share's divisor so that a handful cannot raise an alarm
-
-
-class Signs(NamedTuple):
-    misfit: float  # share of the points, floor and ceiling apart, that are off the map
-    novelty: float  # share of them that are off the map and where nothing was a moment ago
-    through_walls: float  # share of the rays that end behind a wall
 
 
 class Integrity:
     def __init__(self, surface: Surface, walls: np.ndarray | None) -> None:
-        self.surface, self._walls = surface, walls
-        self._last_seen, self._scans = np.full(1 << 16, 0, np.uint8), 0
-        self.usual = self.last = Signs(0.0, 0.0, 0.0)
+        """Without `walls` the map is one that is still growing, to which much is new by rights."""
+        self.surface, self.walls = surface, walls
+        self.misfit = 0.0  # share of the last scan's points, floor and ceiling apart, that were off the map
+        self._last_seen, self._scans = np.zeros(1 << 16, np.uint8), 0
+        self._usual_novelty = self._through_walls = self._off_map = 0.0
 
-    def measure(self, points: np.ndarray, fit: Fit) -> Signs:
-        surface, T, through_walls = self.surface, fit.T_target_source, 0.0
+    def objection(self, points: np.ndarray, fit: Fit, seconds: float, jolted: bool) -> str:
+        """Why trust must end, if it must. A jolt, which is a gap or a failed prediction, lowers the bar."""
+        surface, T = self.surface, fit.T_target_source
         self._scans += 1
         off, novel, upright = _count(surface.patches, surface.size, points, T, fit.hits, self._last_seen, self._scans)
-        if self._walls is not None:
-            rays = _RAYS[: len(points)]
-            blocked = pierced(surface.table, surface.cells, surface.patches, surface.size, self._walls, T, points, rays)
-            through_walls = np.count_nonzero(blocked + 1) / len(_RAYS)
-        return Signs(off / (upright + _FEW), novel / (upright + _FEW), through_walls)
-
-    def objection(self, signs: Signs, jolted: bool) -> str:
-        """Why trust must end, if it must. A jolt, which is a gap or a failed prediction, lowers the bar."""
-        usual, last, self.last = self.usual, self.last, signs
-        if self._scans <= 3:  # novelty needs a past
-            self.usual = Signs(signs.misfit, signs.novelty, usual.through_walls)
-            if self._scans > 1 and signs.misfit - last.misfit > (0.1 if jolted else 0.3):
-                return "the scene changed from one scan to the next"
-            return ""
-        self.usual = Signs(
-            usual.misfit + 0.1 * (signs.misfit - usual.misfit),
-            usual.novelty + 0.3 * (signs.novelty - usual.novelty),
-            usual.through_walls + 0.2 * (signs.through_walls - usual.through_walls),
-        )
-        if signs.novelty - usual.novelty > (0.06 if jolted else 0.2):
+        self.misfit, upright = off / (upright + _FEW), upright + _FEW
+        # Moved stock is off the map too, but in the same places as a moment ago. In the next aisle it is not.
+        news = novel / upright - self._usual_novelty
+        self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
+        limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0) if self.walls is not None else 0.5
+        if DEBUG is not None:
+            DEBUG.append((news / limit * (self._scans > 1), news, jolted, self.misfit, 0, self._through_walls))
+        if news > limit and self._scans > 1:
             return "the scene changed from one scan to the next"
-        if self.usual.through_walls > 0.15:
+        off_map, contradicted = self.misfit > _OFF_MAP, True
+        if self.walls is not None:
+            behind = surface.pierced(self.walls, T, points, _RAYS[: len(points)], not off_map).tobytes()
+            self._through_walls += 0.2 * (behind.count(WALL) / len(_RAYS) - self._through_walls)
+            contradicted = behind.count(CLEAR) < (1 - _THROUGH) * len(behind)
+        if self._through_walls > _THROUGH:
             return "rays pass through the map's walls"
-        if self.usual.misfit > 0.75:
-            return "the scans no longer lie on the map"
-        return ""
+        # A truck ahead hides the map, but only a wrong pose sees through it.
+        patience = _PATIENCE_CONTRADICTED if contradicted else _PATIENCE_BLOCKED
+        self._off_map = self._off_map + seconds / patience if off_map else 0.0
+        return "the scans no longer lie on the map" if self._off_map > 1 else ""
 
 
 @kernel

@@ -190,7 +190,7 @@ class Localizer:
             self._relocalizer, self._lost_because = None, ""
         if self._local is not None and world is not None:
             self._local.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
-            self._tracker.surface = self._local.surface
+            self._tracker.grow(self._local.surface)
         return self._report(self._trusted(scan, self._tracker.fix))
 
     def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> None:

@@ -40,6 +40,7 @@ class Motion:
         self.wheel_errors = np.zeros(3)
         self.twist = scan.deskewed_by
         self._twist_known = bool(self.twist.any())
+        self._lessons = 2
         self._unseen = 0.0  # seconds since the wheels or the scene last fixed the velocity
         # Running squares of each predictor's misses per second, so that rough floors and poor wheels need no setting.
         self._wheel_misses, self._momentum_misses = np.array([1, 1, 1, 0.2, 0.2, 0.2]) * 1e-3, np.zeros(6)
@@ -49,21 +50,21 @@ class Motion:
         return same_source and scan.T_odom_base is not None and self.scan.T_odom_base is not None
 
     def by_wheels(self, scan: Scan, planar: bool) -> Prediction:
-        seconds = self._seconds(scan)
+        seconds = self.seconds_to(scan)
         step, slopes, noise, velocity = _roll(
             self.scan.T_odom_base, scan.T_odom_base, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
         )
         return self._predict(step, slopes, noise, velocity, seconds, planar, True)
 
     def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
-        seconds = self._seconds(scan)
+        seconds = self.seconds_to(scan)
         # An unseen acceleration adds up with the square of the time, not as a random walk.
         noise = _USUAL_ACCELERATION**2 * ((self._unseen + seconds) ** 4 - self._unseen**4) / 4
         noise = noise + self._momentum_misses * seconds + (0 if self._twist_known else (_UNKNOWN_SPEED * seconds) ** 2)
         velocity = self.twist - scan.deskewed_by
         return self._predict(self.twist * seconds, np.zeros((6, 3)), noise, velocity, seconds, planar, False)
 
-    def _seconds(self, scan: Scan) -> float:
+    def seconds_to(self, scan: Scan) -> float:
         return max((scan.stamp_ns - self.scan.stamp_ns) * 1e-9, 1e-3)
 
     def _predict(
@@ -81,18 +82,25 @@ class Motion:
         )
         return Prediction(T, covariance, Prior(belief, velocity, planar), spread, by_wheels)
 
+    def _learning_rate(self, prediction: Prediction, fit: Fit) -> float:
+        if fit.weak or not (prediction.by_wheels or self._twist_known):
+            return 0.0
+        self._lessons += 1
+        return max(0.05, 1 / self._lessons)
+
     def accept(self, scan: Scan, prediction: Prediction, fit: Fit) -> None:
-        seconds, misses = self._seconds(scan), self._wheel_misses if prediction.by_wheels else self._momentum_misses
+        seconds, misses = self.seconds_to(scan), self._wheel_misses if prediction.by_wheels else self._momentum_misses
         self.covariance, self.twist = _correct(
             self.T_map_base,
             prediction.T_map_base,
             prediction.covariance,
             fit.T_target_source,
             fit.information,
+            fit.unfixed,
             self.wheel_errors,
             misses,
             seconds,
-            not fit.weak and (prediction.by_wheels or self._twist_known),
+            self._learning_rate(prediction, fit),
         )
         self._unseen = self._unseen + seconds if fit.weak and not prediction.by_wheels else 0.0
         self.scan, self.T_map_base, self._twist_known = scan, fit.T_target_source, True
@@ -110,15 +118,16 @@ def surprise(T_predicted: np.ndarray, covariance: np.ndarray, T_fitted: np.ndarr
 
 
 @kernel
-def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, floor: float) -> tuple[np.ndarray, float]:
-    """The pose's 6 x 6 covariance with the map's own error added, and the long half-axis of its 95 % ellipse."""
-    turn = np.zeros((6, 6))
+def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, float]:
+    """The pose's whole 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse."""
+    turn, C = np.zeros((6, 6)), bias.copy()
+    for i in range(6):
+        for j in range(6):
+            C[i, j] += covariance[i, j]
     for i in range(3):
         for j in range(3):
             turn[i, j] = turn[3 + i, 3 + j] = T_map_base[i, j]
-    C = congruent(turn, corner(covariance, np.int64(0), np.int64(6)))
-    for k in range(3):
-        C[k, k] += floor * floor
+    C = congruent(turn, C)
     longest = (C[0, 0] + C[1, 1]) / 2 + math.sqrt((C[0, 0] - C[1, 1]) ** 2 / 4 + C[0, 1] ** 2)
     return C, math.sqrt(5.991 * longest)
 
@@ -135,13 +144,14 @@ def _roll(
     """The corrected step, its slopes by the wheels' errors, its noise, and the velocity that deskewing missed."""
     step, slopes = log(compose(invert(T_odom_before), T_odom_now)), np.zeros((6, 3))
     noise, velocity = np.zeros(6), np.zeros(6)
-    slopes[0, 0], slopes[1, 0], slopes[5, 1], slopes[5, 2] = step[0], step[1], step[5], step[0]
+    turning = abs(step[5]) > 0.05 * seconds  # a slower turn is mostly noise, which would pass for a turn error
+    slopes[0, 0], slopes[1, 0], slopes[5, 1], slopes[5, 2] = step[0], step[1], step[5] * turning, step[0]
     velocity[0], velocity[1] = errors[0] * deskewed_by[0], errors[0] * deskewed_by[1]
     velocity[5] = errors[1] * deskewed_by[5] + errors[2] * deskewed_by[0]
     metres, radians = math.sqrt(step[0] ** 2 + step[1] ** 2), abs(step[5])
     for k in range(6):
         step[k] += slopes[k, 0] * errors[0] + slopes[k, 1] * errors[1] + slopes[k, 2] * errors[2]
-        least = 0.005**2 * (metres + radians) if k < 3 else 0.002**2 * metres + 0.005**2 * radians
+        least = 0.003**2 * (metres + radians) if k < 3 else 0.002**2 * metres + 0.005**2 * radians
         noise[k] = max(misses[k] * seconds, least + 1e-6 * seconds)
     return step, slopes, noise, velocity
 
@@ -182,7 +192,7 @@ def _propagate(
 
 
 @inner
-def _narrowed(P: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance once the pose is measured, and the share of a pose correction that each state takes."""
     before = corner(P, np.int64(0), np.int64(6))
     stiffness, gain = inverse(before), np.zeros((9, 6))
@@ -197,6 +207,21 @@ def _narrowed(P: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.nd
     for i in range(6, 9):
         for j in range(6, 9):
             after[i, j] += P[i, j] - explained[i, j]
+    # A weak direction is never known exactly, so the others seem to tell a little about it in each scan. Down a
+    # corridor that would add up to a false certainty. It, and the wheel errors that act along it, are left as they were.
+    spared, gained = np.zeros((9, 9)), np.zeros((9, 9))
+    spared[6, 6], spared[7, 7] = unfixed[0, 0] + unfixed[1, 1] > 0.15, unfixed[5, 5] > 0.15
+    spared[8, 8] = spared[7, 7]
+    for i in range(9):
+        for j in range(9):
+            gained[i, j] = P[i, j] - after[i, j]
+            if j < 6:
+                spared[i, j] = unfixed[i, j] if i < 6 else 0.0
+                gain[i, j] *= i < 6 or not spared[i, i]
+    gained = congruent(spared, gained)
+    for i in range(9):
+        for j in range(9):
+            after[i, j] += gained[i, j]
     return after, gain
 
 
@@ -207,20 +232,20 @@ def _correct(
     covariance: np.ndarray,
     T_fitted: np.ndarray,
     information: np.ndarray,
+    unfixed: np.ndarray,
     errors: np.ndarray,
     misses: np.ndarray,
     seconds: float,
-    learn: bool,
+    rate: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The new covariance and twist. The wheels' `errors` and the running `misses` change in place."""
     miss, P = log(compose(invert(T_predicted), T_fitted)), covariance.copy()
     failed = surprise(T_predicted, covariance, T_fitted) > SURPRISE
     for i in range(6):
-        if learn:
-            misses[i] += 0.05 * (min(miss[i] ** 2, 9 * P[i, i]) / seconds - misses[i])
+        misses[i] += rate * (min(miss[i] ** 2, 9 * P[i, i]) / seconds - misses[i])
         for j in range(6):
             P[i, j] += failed * miss[i] * miss[j]
-    P, gain = _narrowed(P, information)
+    P, gain = _narrowed(P, information, unfixed)
     twist = log(compose(invert(T_before), T_fitted))
     for k in range(6):
         twist[k] /= seconds

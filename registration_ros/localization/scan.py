@@ -134,7 +134,10 @@ def _prepare(
         x, y, z = raw[i, 0], raw[i, 1], raw[i, 2]
         inside = (x * x + y * y + z * z >= nearest * nearest) & (x * x + y * y + z * z <= farthest * farthest)
         height = path[2, 0, 0] * x + path[2, 1, 0] * y + path[2, 2, 0] * z + path[2, 3, 0]
-        hashes[i] = voxel_hash(x, y, z, 1 / voxel) & (slots - 1) if inside & (height > low) & (height < high) else -1
+        # The grid is askew. A wall along a face of it would have its noise picked from one side, and seem to move.
+        u, v, w = 0.80 * x + 0.36 * y - 0.48 * z, -0.60 * x + 0.48 * y - 0.64 * z, 0.80 * y + 0.60 * z
+        slot = voxel_hash(0.96 * u + 0.28 * w, v, 0.96 * w - 0.28 * u, 1 / voxel) & (slots - 1)
+        hashes[i] = slot if inside & (height > low) & (height < high) else -1
     for box in boxes:
         for i in range(len(raw)):
             inside = True

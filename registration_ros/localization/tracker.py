@@ -17,7 +17,6 @@ from registration_ros.localization.scan import Scan
 from registration_ros.registration.surface_icp import NOISE_BINS, RANGE, Fit, align, loose_prior, noise_bin, usual_noise
 
 _HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
-_MAP_ERROR = 0.01  # cells: the part of the error that no number of scans averages away
 
 
 class Fix(NamedTuple):
@@ -49,19 +48,19 @@ class Tracker:
         fit = align(surface, points, guess, 0.0 if anchored else surface.size, prior, self._noise)
         covariance = np.linalg.inv(fit.information + np.linalg.inv(prior.covariance[:6, :6]))
         self.motion = Motion(scan, fit.T_target_source, covariance, 50 * surface.size)
-        self.fix = self._judge(points, fit, False, "")
+        self.fix = self._judge(points, fit, 0.0, False, "")
 
     @property
     def surface(self) -> Surface:
         return self._integrity.surface
 
-    @surface.setter
-    def surface(self, surface: Surface) -> None:
-        self._integrity.surface = surface
+    def grow(self, surface: Surface) -> None:
+        """Go on against a local map that has just taken a scan in."""
+        self._integrity.surface, self._integrity.walls = surface, None
 
     def step(self, scan: Scan, after_gap: bool) -> Fix:
         motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
-        points = scan.points[: self.settings.max_points]
+        points, seconds = scan.points[: self.settings.max_points], motion.seconds_to(scan)
         wheels = motion.by_wheels(scan, planar) if motion.has_wheels(scan) else None
         guess = motion.by_momentum(scan, planar) if wheels is None or self._slipping else wheels
         fit = self._align(points, guess, size)
@@ -73,32 +72,30 @@ class Tracker:
             if refit.fitness > fit.fitness + (0.05 if not failed else -0.01):
                 guess, fit = again, refit
         self._slipping = wheels is not None and (failed if guess is wheels else _failed(wheels, fit))
-        objection = self._leap(scan, fit) if self._slipping else ""
+        objection = self._leap(fit, seconds) if self._slipping else ""
         motion.accept(scan, guess, fit)
         _learn_noise(self._noise, points, fit.hits, fit.errors, size)
-        self.fix = self._judge(points, fit, after_gap or self._slipping, objection)
+        self.fix = self._judge(points, fit, seconds, after_gap or self._slipping, objection)
         return self.fix
 
     def _align(self, points: np.ndarray, guess: Prediction, reach: float) -> Fit:
         reach = min(max(reach, guess.spread), 16 * self.surface.size)
         return align(self.surface, points, guess.T_map_base, reach, guess.prior, self._noise)
 
-    def _leap(self, scan: Scan, fit: Fit) -> str:
+    def _leap(self, fit: Fit, seconds: float) -> str:
         """Wheels may slip, but momentum does not: a pose that neither explains is of a vehicle that was moved."""
-        seconds = (scan.stamp_ns - self.motion.scan.stamp_ns) * 1e-9
         miss = log(compose(invert(self.motion.T_map_base), fit.T_target_source)) - self.motion.twist * seconds
         limit = _HARDEST_ACCELERATION * seconds * (seconds + 0.1) / 2
         if math.hypot(*miss[:3]) > limit + self.fix.deviation + self.surface.size / 2 or abs(miss[5]) > limit + 0.02:
             return "the pose leapt, and neither the wheels nor the last speed explain it"
         return ""
 
-    def _judge(self, points: np.ndarray, fit: Fit, jolted: bool, objection: str) -> Fix:
-        signs = self._integrity.measure(points, fit)
-        objection = self._integrity.objection(signs, jolted) or objection
-        covariance, deviation = in_map_axes(fit.T_target_source, self.motion.covariance, _MAP_ERROR * self.surface.size)
+    def _judge(self, points: np.ndarray, fit: Fit, seconds: float, jolted: bool, objection: str) -> Fix:
+        objection = self._integrity.objection(points, fit, seconds, jolted) or objection
+        covariance, deviation = in_map_axes(fit.T_target_source, self.motion.covariance, fit.bias)
         if not math.isfinite(deviation):
             objection = "the fit broke down"
-        return Fix(fit, covariance, deviation, self.motion.twist, signs.misfit, objection)
+        return Fix(fit, covariance, deviation, self.motion.twist, self._integrity.misfit, objection)
 
 
 def _failed(prediction: Prediction, fit: Fit) -> bool:

@@ -47,6 +47,11 @@ class Trail:
             part[:, :3], part[:, 4:7] = se3.transform(T, part[:, :3]), se3.transform(T, part[:, 4:7])
             parts.append(part)
         points = np.vstack(parts)
-        if len(parts) > 1:
-            points = points[np.unique(voxelize(points[:, :3], 1.5 * self._size)[1], return_index=True)[1]]
+        # Thinned until it fits, which favours the far walls that few rays reach and that tell aisles apart.
+        voxel = 1.5 * self._size
+        while True:
+            points = points[np.unique(voxelize(points[:, :3], voxel)[1], return_index=True)[1]]
+            voxel *= 1.3
+            if len(points) < 1.3 * _QUERY_POINTS:
+                break
         return points[np.random.default_rng(0).permutation(len(points))[:_QUERY_POINTS]]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from registration_ros.geometry import se3
-from registration_ros.geometry.rays import pierced
+from registration_ros.geometry.rays import OTHER, WALL
 from registration_ros.geometry.voxels import voxelize
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
@@ -25,7 +25,11 @@ _REGION = 10  # cells: points closer than this share their luck, so they vote as
 @dataclass(frozen=True)
 class Candidate:
     fit: Fit
+    regions: np.ndarray  # of each point
     votes: np.ndarray  # of each region, between -1 and 1
+    on_wall: np.ndarray  # these three are masks of the points
+    in_the_void: np.ndarray
+    behind_wall: np.ndarray
     misfit: float  # share of the points, floor and ceiling apart, that are off the map
     through_walls: float  # share of the regions that could only be seen through a wall
 
@@ -38,9 +42,17 @@ class Candidate:
         return self.misfit < 0.65 and self.through_walls < 0.1
 
     def lead_over(self, rival: Candidate) -> float:
-        """In deviations of what it would be if each region's preference were a coin toss."""
-        preference = self.votes - rival.votes
-        return float(preference.sum() / np.sqrt(preference @ preference + _GOODS**2))
+        """By all the evidence or, where moved goods drown that in noise, by the building's alone."""
+        for_me = (self.on_wall & rival.in_the_void) | (rival.behind_wall & ~self.behind_wall)
+        for_rival = (rival.on_wall & self.in_the_void) | (self.behind_wall & ~rival.behind_wall)
+        mine, theirs = np.bincount(self.regions, for_me), np.bincount(self.regions, for_rival)
+        leads = _deviations(self.votes - rival.votes), _deviations((mine - theirs) / (mine + theirs + 1))
+        return max(leads) + min(0.0, min(leads) + 1)  # less what the other one has against it
+
+
+def _deviations(preferences: np.ndarray) -> float:
+    """How far the sum is from what it would be if each region's preference were a coin toss."""
+    return float(preferences.sum() / np.sqrt(preferences @ preferences + _GOODS**2))
 
 
 def weigh(prior: PriorMap, query: np.ndarray, proposals: np.ndarray, kept: np.ndarray, planar: bool) -> list[Candidate]:
@@ -55,7 +67,12 @@ def weigh(prior: PriorMap, query: np.ndarray, proposals: np.ndarray, kept: np.nd
     regions = voxelize(query[:, :3], _REGION * surface.size / (2 if prior.flat else 1))[1]
     fits = [align(surface, query, guess, 2 * surface.size, belief, noise) for guess in guesses]
     candidates = sorted((_candidate(prior, query, regions, fit) for fit in fits), key=lambda one: -one.votes.sum())
-    return [candidates[k] for k in _distinct([one.T_map_base for one in candidates], surface.size, len(candidates))]
+    found = [candidates[k] for k in _distinct([one.T_map_base for one in candidates], surface.size, len(candidates))]
+    top = found[:4]
+    if len(top) > 1:  # the most votes need not be the strongest case
+        cases = [min(one.lead_over(other) for other in top if other is not one) for one in top]
+        found.insert(0, found.pop(int(np.argmax(cases))))
+    return found
 
 
 def _point_votes(prior: PriorMap, fit: Fit) -> np.ndarray:
@@ -64,16 +81,16 @@ def _point_votes(prior: PriorMap, fit: Fit) -> np.ndarray:
 
 
 def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit) -> Candidate:
-    surface, votes, sizes = prior.surface, _point_votes(prior, fit), np.bincount(regions) + 2
-    # A ray may end on one wall and still have crossed another, but nearly all that cross one end off the map.
-    rays = np.flatnonzero((fit.hits < 0) | (np.arange(len(query)) % 4 == 0))
-    walls, T = prior.walls, fit.T_target_source
-    blocked = rays[pierced(surface.table, surface.cells, surface.patches, surface.size, walls, T, query, rays) >= 0]
-    votes[blocked] = -1
+    surface, votes, sizes, T = prior.surface, _point_votes(prior, fit), np.bincount(regions) + 2, fit.T_target_source
+    off = np.flatnonzero(fit.hits < 0)
+    behind, in_the_void = surface.pierced(prior.walls, T, query, off), np.zeros(len(query), bool)
+    votes[off[behind == WALL]], votes[off[behind == OTHER]] = -1, -_GOODS
+    in_the_void[off] = surface.nearest(se3.transform(T, query[off, :3])) < 0
     level = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) > LEVEL))
-    misfit = (np.count_nonzero(fit.hits < 0) + 10) / (len(query) - level + 10)
-    through_walls = float((1 / sizes[regions[blocked]]).sum() / (1 - 2 / sizes).sum())
-    return Candidate(fit, np.bincount(regions, votes) / sizes, misfit, through_walls)
+    misfit = (len(off) + 10) / (len(query) - level + 10)
+    through_walls = float((1 / sizes[regions[votes == -1]]).sum() / (1 - 2 / sizes).sum())
+    masks = votes == 1, in_the_void, votes == -1
+    return Candidate(fit, regions, np.bincount(regions, votes) / sizes, *masks, misfit, through_walls)
 
 
 def _distinct(poses: list[np.ndarray], size: float, most: int) -> list[int]:

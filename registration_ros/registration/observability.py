@@ -4,29 +4,48 @@ from __future__ import annotations
 
 import numpy as np
 
-from registration_ros.geometry.small_matrices import diagonalize
+from registration_ros.geometry.se3 import compose
+from registration_ros.geometry.small_matrices import congruent, corner, diagonalize, whitener
 from registration_ros.jit import inner
 
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
+_LEAST_SUPPORT = 1.5  # points that must face a direction before it counts as seen
+_MARGIN = 2.0  # by which they must outweigh the noise in the normals
 
 
 @inner
-def weak_projector(H: np.ndarray, lever: float, least: float) -> np.ndarray:
-    """The 6 x 6 projector onto the motions about which H[:6, :6] knows less than `least`.
+def weak_projector(H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+    """The 6 x 6 projector onto the motions about which H[:6, :6] knows no more than noisy normals would claim.
 
-    A rotation is measured by how far it moves a point at `lever`, which makes it comparable with a translation.
+    Each motion is measured by how far it moves the points (3 x N), whose normals have the variances `tilts`.
     """
-    scaled, weak = np.zeros((6, 6)), np.zeros((6, 6))
-    for i in range(6):
-        for j in range(6):
-            scaled[i, j] = H[i, j] / ((lever if i > 2 else 1.0) * (lever if j > 2 else 1.0))
-    vectors = diagonalize(scaled)
+    total = squares = np.float32(1e-20)
+    for i in range(len(weights)):
+        total, squares = total + weights[i], squares + weights[i] * weights[i]
+    least = np.float32(_LEAST_SUPPORT * (squares / total) / total)
+    mass = sx = sy = sz = xx = yy = zz = xy = xz = yz = np.float32(0)
+    for i in range(len(weights)):
+        w, x, y, z = weights[i] * (np.float32(_MARGIN) * tilts[i] + least), xyz[0, i], xyz[1, i], xyz[2, i]
+        mass, sx, sy, sz = mass + w, sx + w * x, sy + w * y, sz + w * z
+        xx, yy, zz = xx + w * x * x, yy + w * y * y, zz + w * z * z
+        xy, xz, yz = xy + w * x * y, xz + w * x * z, yz + w * y * z
+    noise = np.zeros((6, 6))  # its lower half
+    noise[3, 3], noise[4, 4], noise[5, 5] = yy + zz, xx + zz, xx + yy
+    noise[4, 3], noise[5, 3], noise[5, 4] = -xy, -xz, -yz
+    noise[3, 1], noise[3, 2], noise[4, 0], noise[4, 2], noise[5, 0], noise[5, 1] = -sz, sy, sz, -sx, -sy, sx
     for k in range(6):
-        if scaled[k, k] <= least:
+        noise[k, k] = (noise[k, k] * 1.001 + 1e-4 * (xx + yy + zz) if k > 2 else mass) + 1e-9
+        for j in range(k):
+            noise[j, k] = noise[k, j]
+    whiten = whitener(noise)
+    ratios, weak = congruent(whiten, corner(H, np.int64(0), np.int64(6))), np.zeros((6, 6))
+    motions = compose(diagonalize(ratios), whiten)
+    for k in range(6):
+        if ratios[k, k] <= 1:
             for i in range(6):
                 for j in range(6):
-                    weak[i, j] += vectors[k, i] * vectors[k, j] * (lever if j > 2 else 1.0) / (lever if i > 2 else 1.0)
-    return weak
+                    weak[i, j] += motions[k, i] * motions[k, j]
+    return compose(weak, noise)
 
 
 def weak_axes(projector: np.ndarray) -> tuple[str, ...]:

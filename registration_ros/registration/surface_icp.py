@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.geometry.cells import nearest
+from registration_ros.geometry.cells import nearest, voxel_hash
 from registration_ros.geometry.patches import THICKNESS, TILT
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
@@ -27,7 +27,6 @@ _TIME, _OFFSET, _VARIANCE, _TILT, _MATCHED, _TOLERANCE, _RESIDUAL, _WEIGHT = ran
 
 _KERNEL_WIDTH = 3.0  # of the Geman-McClure weight, in deviations
 _CORRELATION = 4.0  # points share their errors, so that this many count as one against the prior
-_LEAST_SUPPORT = 3.0  # points that must face a direction before it counts as seen
 _MOST_ITERATIONS = 40
 
 
@@ -43,7 +42,9 @@ class Fit(NamedTuple):
     T_target_source: np.ndarray
     velocity: np.ndarray
     information: np.ndarray  # 6 x 6 in the source's frame, from the points alone; none in weak directions
-    weak: tuple[str, ...]  # axes of the source that the points do not fix
+    bias: np.ndarray  # 6 x 6: the covariance of the error that whole regions share, which more scans do not shrink
+    unfixed: np.ndarray  # 6 x 6: the projector onto the motions that the points do not fix
+    weak: tuple[str, ...]  # the source's axes that take part in those
     hits: np.ndarray  # for each point, the patch that it lies on, or -1
     errors: np.ndarray  # for each point, its distance from the plane in deviations
     fitness: float
@@ -72,11 +73,11 @@ def align(
     surface: Surface, source: np.ndarray, guess: np.ndarray, reach: float, prior: Prior, noise: np.ndarray
 ) -> Fit:
     """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells)."""
-    T, velocity, information, weak, hits, errors, inliers, squares, iterations = _align(
+    T, velocity, information, bias, weak, hits, errors, inliers, squares, iterations = _align(
         surface.table, surface.cells, surface.patches, surface.size, source, guess, reach, *prior, noise
     )
     fitness, rmse = inliers / max(len(source), 1), math.sqrt(squares / max(inliers, 1))
-    return Fit(T, velocity, information, weak_axes(weak), hits, errors, fitness, rmse, iterations)
+    return Fit(T, velocity, information, bias, weak, weak_axes(weak), hits, errors, fitness, rmse, iterations)
 
 
 @leaf
@@ -183,16 +184,6 @@ def _normal_equations(model: np.ndarray) -> np.ndarray:
     return H
 
 
-@leaf
-def _least_information(model: np.ndarray) -> float:
-    """What noisy normals alone would claim about a direction that nothing faces, and a few points more."""
-    spurious = total = squares = np.float32(0)
-    for i in range(model.shape[1]):
-        weight = model[_WEIGHT, i]
-        spurious, total, squares = spurious + weight * model[_TILT, i], total + weight, squares + weight * weight
-    return 2.0 * spurious + _LEAST_SUPPORT * 0.5 * squares / (total + 1e-30)
-
-
 @inner
 def _solve(H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: float, lever: float) -> np.ndarray:
     """The step that balances the points against the prior, which yields where the points plainly disagree."""
@@ -235,6 +226,28 @@ def _pose_information(H: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 
 @inner
+def _shared_error(
+    model: np.ndarray, moved: np.ndarray, H: np.ndarray, weak: np.ndarray, size: float, lever: float
+) -> np.ndarray:
+    """The sandwich estimate, with regions as its samples: a pallet set down a little aside pulls as one."""
+    pulls, spread, regions = np.zeros((128, 8), np.float32), np.zeros((6, 6)), np.empty(moved.shape[1], np.int32)
+    for i in range(len(regions)):
+        regions[i] = voxel_hash(moved[0, i], moved[1, i], moved[2, i], 0.1 / size) & 127
+    for i in range(len(regions)):
+        pull = model[_WEIGHT, i] * model[_RESIDUAL, i]
+        for k in range(6):
+            pulls[regions[i], k] += pull * model[k, i]
+    A, keep = corner(H, np.int64(0), np.int64(6)), np.zeros((6, 6))
+    for i in range(6):
+        A[i, i] += ((lever if i > 2 else 1.0) / size) ** 2
+        for j in range(6):
+            keep[j, i] = (i == j) - weak[i, j]
+            for region in range(len(pulls)):
+                spread[i, j] += pulls[region, i] * pulls[region, j]
+    return congruent(compose(inverse(A), keep), spread)
+
+
+@inner
 def _without(H: np.ndarray, weak: np.ndarray) -> np.ndarray:
     """The normal equations, silent about the weak motions and their rates."""
     keep = np.zeros((13, 13))
@@ -267,7 +280,7 @@ def _align(
     expected_velocity: np.ndarray,
     planar: bool,
     noise: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, float, int]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, float, int]:
     n, lever, span = len(source), 0.0, 0.0
     for i in range(n):
         lever += source[i, 0] ** 2 + source[i, 1] ** 2 + source[i, 2] ** 2
@@ -288,10 +301,10 @@ def _align(
             for k in range(2, 5 if planar else 2):
                 for j in range(13):
                     H[k, j] = H[j, k] = H[k + 6, j] = H[j, k + 6] = 0.0
-                H[k, k] = H[k + 6, k + 6] = 1e20
+                H[k, k] = H[k + 6, k + 6] = 1e14
             if gate == 0:
                 if not judged:
-                    weak, judged = weak_projector(H, lever, _least_information(model)), True
+                    weak, judged = weak_projector(H, xyz, model[_WEIGHT], model[_TILT]), True
                 if weak[0, 0] + weak[1, 1] + weak[2, 2] + weak[3, 3] + weak[4, 4] + weak[5, 5] > 0.5:
                     H = _without(H, weak)
             for k in range(6):
@@ -311,11 +324,18 @@ def _align(
             velocity[k] += step[6 + k]
         if settled:
             break
+    so_far = log(compose(invert(guess), T))
+    for i in range(6):  # what the weak directions gained is noise
+        departure[i] = so_far[i]
+        for j in range(6):
+            departure[i] -= weak[i, j] * so_far[j]
+    T = compose(guess, exp(departure))
     _weigh(model, step, 0.0)
+    bias = _shared_error(model, moved, H, weak, size, lever)
     errors, inliers, squares = np.empty(n, np.float32), 0, 0.0
     for i in range(n):
         square = model[_RESIDUAL, i] ** 2
         inside = (found[i] >= 0) & (square < model[_TOLERANCE, i])
         errors[i], found[i] = math.sqrt(square / model[_VARIANCE, i]), found[i] if inside else -1
         inliers, squares = inliers + inside, squares + inside * square
-    return T, velocity, _pose_information(H, covariance), weak, found, errors, inliers, squares, iterations
+    return T, velocity, _pose_information(H, covariance), bias, weak, found, errors, inliers, squares, iterations
