@@ -57,7 +57,7 @@ def _run(args: argparse.Namespace) -> int:
         faults=replay.faults,
         notes=bag.notes,
     )
-    map_points, reason = prior.sample(1_000_000) if prior else None, results.last_reason or localizer.status.reason
+    map_points = prior.sample(1_000_000) if prior else None
     del prior, localizer
     gc.collect()  # a large map and the plots need not be in memory together
 
@@ -69,5 +69,5 @@ def _run(args: argparse.Namespace) -> int:
     pace = f", {summary['median_ms']:.2f} ms a scan" if summary["trusted"] else ""
     print(f"{summary['trusted']} of {summary['scans']} poses trusted{pace}; see {results.folder / 'report.html'}")
     if not summary["trusted"]:
-        print(f"no pose was found: {reason}", file=sys.stderr)
+        print(f"no pose was found: {results.last_reason or 'no scan in this stretch of the bag'}", file=sys.stderr)
     return 0 if summary["trusted"] else 1
