@@ -13,6 +13,7 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
+from registration_ros.io.cloud_files import write_cloud
 from registration_ros.localization.messages import Transform
 from registration_ros.simulation.drive import Drive, Sweep
 
@@ -46,10 +47,7 @@ def write_recording(drive: Drive, folder: Path, odometry: tuple[str, ...] = ("od
             if message.topic not in connections:
                 connections[message.topic] = bag.add_connection(f"/{message.topic}", message.type, typestore=_types())
             bag.write(connections[message.topic], message.arrival_ns, message.data)
-    import open3d
-
-    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(drive.site.survey()))
-    open3d.io.write_point_cloud(folder / "map.pcd", cloud)
+    write_cloud(folder / "map.pcd", drive.site.survey())
     np.savetxt(folder / "truth.tum", drive.truth(), "%.6f")
 
 

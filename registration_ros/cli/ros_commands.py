@@ -1,0 +1,87 @@
+"""The commands that need ROS: `node`, `play` and `demo`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from registration_ros.errors import InputError
+
+Run = Callable[[argparse.Namespace], int]
+
+
+def _need_ros() -> None:
+    for package in ("rclpy", "tf2_msgs"):
+        if importlib.util.find_spec(package) is None:
+            raise InputError(f"this command needs ROS 2's {package}; source a distribution, or use the .venv of `make`")
+
+
+def _rate(text: str) -> float:
+    try:
+        if 0.01 <= float(text) <= 1000:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not a rate; give a number from 0.01 to 1000")
+
+
+def node(parser: argparse.ArgumentParser) -> Run:
+    parser.usage = "%(prog)s [--ros-args [-p name:=value] [--params-file FILE] [-r from:=to]]"
+    parser.set_defaults(extra=[])
+
+    def run(args: argparse.Namespace) -> int:
+        _need_ros()
+        from registration_ros.ros.node import run as run_node
+
+        run_node(args.extra)
+        return 0
+
+    return run
+
+
+def play(parser: argparse.ArgumentParser) -> Run:
+    parser.add_argument("bag", type=Path, metavar="BAG")
+    parser.add_argument("--rate", type=_rate, default=1.0, metavar="R", help="times the recorded speed")
+    parser.add_argument("--loop", action="store_true", help="start again at the end")
+
+    def run(args: argparse.Namespace) -> int:
+        _need_ros()
+        from registration_ros.ros.player import play_bag
+
+        play_bag(args.bag, args.rate, args.loop)
+        return 0
+
+    return run
+
+
+def demo(parser: argparse.ArgumentParser) -> Run:
+    parser.add_argument("--picture", type=Path, metavar="FILE", help="draw the drive and its error, as PNG")
+    parser.add_argument("--rate", type=_rate, default=1.0, metavar="R", help="times real time")
+
+    def run(args: argparse.Namespace) -> int:
+        _need_ros()
+        from registration_ros.demo.drive import KIDNAP_SECONDS, run_demo
+        from registration_ros.io.atomic import prepare_folder
+
+        if args.picture:
+            prepare_folder(args.picture.parent)
+        outcome = run_demo(args.rate, lambda line: print(line, flush=True))
+        result = outcome.score
+        print(f"\n{len(outcome.trajectory)} trusted poses from {outcome.drive.scans} scans, {result.wrong} wrong")
+        print(f"error against truth: {100 * result.rmse:.1f} cm RMS, {100 * result.worst:.1f} cm at worst")
+        if outcome.found_again is not None:
+            print(f"found again {outcome.found_again - KIDNAP_SECONDS:.1f} s after the kidnapping")
+        if args.picture:
+            from registration_ros.demo.picture import draw
+
+            draw(outcome, args.picture)
+            print(f"wrote {args.picture}")
+        if result.wrong or outcome.found_again is None:
+            print(f"the demo did not succeed; the node's log follows\n{outcome.log}", file=sys.stderr)
+            return 1
+        return 0
+
+    return run

@@ -1,0 +1,1 @@
+"""A simulated drive through the real node."""

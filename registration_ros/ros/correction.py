@@ -1,0 +1,85 @@
+"""The node's one moving edge in TF: map -> odom, or map -> base where there is no odometry."""
+
+from __future__ import annotations
+
+import collections
+
+import numpy as np
+from geometry_msgs.msg import TransformStamped
+from rclpy.node import Node
+from tf2_msgs.msg import TFMessage
+
+from registration_ros.geometry import se3
+from registration_ros.io import decode
+from registration_ros.localization.estimate import Estimate
+from registration_ros.localization.localizer import Localizer
+from registration_ros.localization.messages import Transform
+from registration_ros.ros import runtime
+from registration_ros.ros.conversions import fill
+from registration_ros.ros.parameters import Configuration
+
+
+class Correction:
+    """Silent unless the localizer's state is trusted."""
+
+    def __init__(self, node: Node, configuration: Configuration, localizer: Localizer) -> None:
+        self.configuration = configuration
+        self._node, self._localizer = node, localizer
+        self._publisher = node.create_publisher(TFMessage, "/tf", runtime.TF)
+        self._edge = TransformStamped()
+        self._edge.header.frame_id = configuration.localizer.global_frame_id
+        self._message = TFMessage(transforms=[self._edge])
+        self._has_odometry = False  # and the edge holds map -> odom
+        self._sent: collections.deque[Transform] = collections.deque(maxlen=256)  # newest first
+
+    def update(self, estimate: Estimate) -> None:
+        if estimate.T_map_base is None:
+            return
+        settings = self.configuration.localizer
+        if estimate.T_odom_base is not None:
+            first, self._has_odometry = not self._has_odometry, True
+            self._set(settings.odom_frame_id, se3.compose(estimate.T_map_base, se3.invert(estimate.T_odom_base)))
+            if first:
+                self.resend()
+        elif self._localizer.T_map_odom is None:
+            # A frame has one parent, so the map holds the top of the vehicle's tree. A moving pose is not post-dated.
+            top = self._localizer.frames.root(settings.base_frame_id)
+            T_base_top = self._localizer.frames.lookup(settings.base_frame_id, top, estimate.stamp_ns)
+            if T_base_top is not None:
+                self._has_odometry = False
+                self._set(top, estimate.T_map_base @ T_base_top)
+                self._send(estimate.stamp_ns)
+
+    def resend(self) -> None:
+        if self._has_odometry:
+            ahead_ns = round(self.configuration.node.transform_tolerance * 1e9)
+            self._send(self._node.get_clock().now().nanoseconds + ahead_ns)
+
+    def withdraw(self) -> None:
+        self._has_odometry = False
+
+    def concerns(self, edge: Transform) -> bool:
+        """Whether it ties the vehicle to the map. Such an edge must not come back in as a measurement."""
+        settings = self.configuration.localizer
+        if edge.child == settings.odom_frame_id:
+            return True
+        return edge.parent == settings.global_frame_id and edge.child == self._localizer.frames.root(
+            settings.base_frame_id
+        )
+
+    def is_rival(self, edge: Transform) -> bool:
+        return self.configuration.node.tf_broadcast and edge not in self._sent
+
+    def close(self) -> None:
+        self._node.destroy_publisher(self._publisher)
+
+    def _set(self, child: str, T_map_child: np.ndarray) -> None:
+        self._edge.child_frame_id = child
+        fill(self._edge.transform.translation, self._edge.transform.rotation, T_map_child)
+
+    def _send(self, stamp_ns: int) -> None:
+        # A paused simulation repeats its time, and tf2 complains of every repeat.
+        if self.configuration.node.tf_broadcast and not (self._sent and self._sent[0].stamp_ns == stamp_ns):
+            self._edge.header.stamp.sec, self._edge.header.stamp.nanosec = divmod(stamp_ns, 10**9)
+            self._sent.appendleft(decode.decode_tf(self._message)[0])
+            self._publisher.publish(self._message)

@@ -1,0 +1,114 @@
+"""Topics for RViz, each built only while someone listens."""
+
+from __future__ import annotations
+
+import array
+import collections
+import math
+
+import numpy as np
+from geometry_msgs.msg import Pose, PoseStamped, TransformStamped
+from nav_msgs.msg import Path
+from rclpy.node import Node
+from sensor_msgs.msg import PointCloud2, PointField
+from std_msgs.msg import ColorRGBA, Header
+from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import Marker, MarkerArray
+
+from registration_ros.geometry import se3
+from registration_ros.localization.estimate import Estimate, State, Status
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.ros import runtime
+from registration_ros.ros.conversions import fill, pose_message
+from registration_ros.ros.health import summary
+
+_MAP_POINTS, _PATH_POSES, _PATH_STEP = 300_000, 400, 0.25
+_GREEN, _AMBER, _RED = (ColorRGBA(r=r, g=g, b=0.1, a=1.0) for r, g in ((0.2, 0.9), (1.0, 0.7), (1.0, 0.2)))
+
+
+class Visualization:
+    """RViz draws in float32, so a map with large coordinates is drawn in a child frame that lies near it."""
+
+    def __init__(self, node: Node, map_frame: str) -> None:
+        self.origin_frame = f"{map_frame}_origin"
+        self.T_map_origin = np.eye(4)
+        self._node, self._map_frame, self._frame = node, map_frame, map_frame
+        self._tf_static = node.create_publisher(TFMessage, "/tf_static", runtime.LATCHED)
+        self._map = node.create_publisher(PointCloud2, "~/map", runtime.LATCHED)
+        self._aligned = node.create_publisher(PointCloud2, "~/aligned_points", 1)
+        self._path = node.create_publisher(Path, "~/path", 1)
+        self._markers = node.create_publisher(MarkerArray, "~/markers", 1)
+        self._unsent: PriorMap | None = None
+        self._trail: collections.deque[tuple[int, np.ndarray]] = collections.deque(maxlen=_PATH_POSES)
+        self._T_map_base = np.eye(4)  # where the state is written
+
+    def set_map(self, prior: PriorMap | None) -> None:
+        self._unsent = prior
+        self._trail.clear()
+        self.T_map_origin[:3, 3] = 0.0 if prior is None else prior.origin
+        self._T_map_base = self.T_map_origin
+        self._frame = self.origin_frame if self.T_map_origin[:3, 3].any() else self._map_frame
+        edge = TransformStamped(header=Header(frame_id=self._map_frame), child_frame_id=self.origin_frame)
+        fill(edge.transform.translation, edge.transform.rotation, self.T_map_origin)
+        self._tf_static.publish(TFMessage(transforms=[edge]))
+
+    def update(self, estimate: Estimate) -> None:
+        if estimate.T_map_base is None:
+            return
+        self._T_map_base = T = estimate.T_map_base
+        if not self._trail or math.dist(T[:2, 3], self._trail[-1][1][:2, 3]) > _PATH_STEP:
+            self._trail.append((estimate.stamp_ns, T))
+        if estimate.points is not None and self._aligned.get_subscription_count():
+            points = se3.transform(self._near_origin(T), estimate.points[:, :3])
+            self._aligned.publish(self._cloud(points, estimate.stamp_ns))
+
+    def withdraw(self) -> None:
+        self._trail.clear()  # or the path would join two places that the vehicle never drove between
+
+    def refresh(self, status: Status) -> None:
+        if self._unsent is not None and self._map.get_subscription_count():
+            self._map.publish(self._cloud(self._unsent.sample(_MAP_POINTS) - self.T_map_origin[:3, 3], 0))
+            self._unsent = None
+        if self._path.get_subscription_count():
+            poses = [PoseStamped(header=self._header(stamp_ns), pose=self._pose(T)) for stamp_ns, T in self._trail]
+            self._path.publish(Path(header=self._header(0), poses=poses))
+        if self._markers.get_subscription_count():
+            self._markers.publish(self._markers_of(status))
+
+    def close(self) -> None:
+        for publisher in (self._tf_static, self._map, self._aligned, self._path, self._markers):
+            self._node.destroy_publisher(publisher)
+
+    def _markers_of(self, status: Status) -> MarkerArray:
+        text = self._marker("state", 0, Marker.TEXT_VIEW_FACING, self._T_map_base)
+        text.text = "\n".join([summary(status), *(fault.name for fault in status.faults)])
+        text.color = _GREEN if status.state is State.TRACKING else _AMBER if status.state.trusted else _RED
+        text.pose.position.z += 3.0
+        text.scale.z = 0.6
+        markers = [Marker(header=self._header(0), action=Marker.DELETEALL), text]
+        for index, hypothesis in enumerate(status.hypotheses):
+            arrow = self._marker("hypotheses", index, Marker.ARROW, hypothesis.T_map_base)
+            arrow.scale.x, arrow.scale.y, arrow.scale.z, arrow.color = 1.5, 0.25, 0.25, _AMBER
+            markers.append(arrow)
+        return MarkerArray(markers=markers)
+
+    def _marker(self, group: str, index: int, kind: int, T_map_marker: np.ndarray) -> Marker:
+        marker = Marker(header=self._header(0), ns=group, id=index, type=kind, pose=self._pose(T_map_marker))
+        marker.lifetime.sec = 3  # a node that has died must not leave `tracking` on the screen
+        return marker
+
+    def _cloud(self, points: np.ndarray, stamp_ns: int) -> PointCloud2:
+        fields = [PointField(name=n, offset=4 * k, datatype=PointField.FLOAT32, count=1) for k, n in enumerate("xyz")]
+        cloud = PointCloud2(header=self._header(stamp_ns), height=1, width=len(points), fields=fields, is_dense=True)
+        cloud.point_step, cloud.row_step = 12, 12 * len(points)
+        cloud.data = array.array("B", points.astype(np.float32).tobytes())  # any other type is checked byte by byte
+        return cloud
+
+    def _header(self, stamp_ns: int) -> Header:
+        return Header(stamp=runtime.time_message(stamp_ns), frame_id=self._frame)
+
+    def _pose(self, T_map_base: np.ndarray) -> Pose:
+        return pose_message(self._near_origin(T_map_base))
+
+    def _near_origin(self, T_map_base: np.ndarray) -> np.ndarray:
+        return se3.invert(self.T_map_origin) @ T_map_base
