@@ -1,7 +1,7 @@
 """`register` beside Open3D's FPFH, RANSAC and ICP: python -m benchmarks.pairs [FOLDER] [--poses N] [--method M].
 
 Without a folder the pairs are generated. A folder is searched for directories that hold two clouds and their truth:
-T_target_source.txt beside source.* and target.*; or gt.log or bun.conf, which put the second cloud by name on the first.
+T_target_source.txt beside source.* and target.*; or gt.log or bun.conf, which put the second cloud on the first.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,14 +30,14 @@ class Outcome:
 
 
 def decide(
-    pair: Pair, other_scale: Callable[[], Pair | None], hints: Sequence[np.ndarray], answer: np.ndarray | None
+    pair: Pair, second_look: Callable[[], Pair], hints: Sequence[np.ndarray], answer: np.ndarray | None
 ) -> Outcome:
-    """`search`, and if that is not accepted, once more at another voxel size, where detail may settle it."""
+    """`search`, and if that is not accepted, once more on the pair from `second_look`."""
     first = search(pair, hints, answer)
-    if first.reason in ("accepted", "local minimum") or (other := other_scale()) is None:
+    if first.reason in ("accepted", "local minimum"):
         return first
     known = [first.T_target_source, *first.rivals]
-    second = search(other, known, answer)
+    second = search(second_look(), known, answer)
     if second.reason == "accepted":
         return second
     return search(pair, [*hints, second.T_target_source, *second.rivals], answer)
@@ -45,13 +46,12 @@ def decide(
 def search(pair: Pair, hints: Sequence[np.ndarray] = (), answer: np.ndarray | None = None) -> Outcome:
     """The best pose among the hints and RANSAC's, with its verdict; or, given an `answer`, the verdict on that."""
     source, target = pair.source, pair.target
-    guesses = [pair.to_local(T) for T in hints] + pair.proposals
+    with ThreadPoolExecutor(1) as worker:  # both jobs release the GIL, and neither reads the other's results
+        surfaces = worker.submit(lambda: (source.sample, target.sample, target.fine_surface, target.fine_tree))
+        guesses = [pair.to_local(T) for T in hints] + pair.proposals
+        surfaces.result()
     few = source.sample[subset(len(source.sample), 600), :3]
-    fits: list[np.ndarray] = []
-    for guess in guesses or [np.eye(4)]:
-        T = _fit(target.surface, few, guess, 2.0)
-        if all(point_error(few, T, other) > 0.3 for other in fits):
-            fits.append(T)
+    fits = [_fit(target.surface, few, guess, 2.0) for guess in guesses or [np.eye(4)]]
     tried = sorted((weigh(source, target, T) for T in fits), key=lambda evidence: -evidence.score)
     own = weigh(source, target, polish(pair, tried[0].T) if answer is None else pair.to_local(answer))
     rivals = [rival for rival in tried if point_error(few, rival.T, own.T) > _APART]
@@ -63,7 +63,7 @@ def search(pair: Pair, hints: Sequence[np.ndarray] = (), answer: np.ndarray | No
 
 
 def polish(pair: Pair, T: np.ndarray, reach: float = 0.0) -> np.ndarray:
-    """The last fit, on patches of half a voxel, of a pose between the prepared clouds that may be `reach` voxels off."""
+    """The last fit, on patches of half a voxel, of a local pose that may be `reach` voxels off."""
     if reach:
         T = _fit(pair.target.surface, pair.source.sample[:, :3], T, reach)
     surface, points = pair.target.fine_surface, pair.source.fine.take(subset(len(pair.source.fine), 6000), axis=0)

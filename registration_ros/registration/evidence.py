@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from registration_ros.geometry import se3
+from registration_ros.geometry.cells import patch_near
 from registration_ros.geometry.patches import THICKNESS
-from registration_ros.geometry.surface import Surface
+from registration_ros.jit import kernel
 from registration_ros.registration.prepared import Prepared
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Surfaces that are rightly aligned coincide until one of them ends. Wrongly aligned, they cross and drift apart."""
+    """Rightly aligned surfaces coincide until one of them ends. Wrongly aligned, they cross and drift apart."""
 
     T: np.ndarray  # between the prepared clouds
     overlap: float  # share of the smaller cloud that lies on the other, facing the same way
@@ -25,8 +26,8 @@ class Evidence:
 
     @property
     def score(self) -> float:
-        """For ranking. Grip counts a little, since any plane lies cleanly on any other."""
-        return self.overlap * (1 - self.conflict) ** 4 * (self.grip + 0.003) ** 0.1
+        """For ranking. Grip and detail count a little, since any plane or corner lies cleanly on any other."""
+        return self.overlap * (1 - self.conflict) ** 4 * (self.grip + 0.003) ** 0.1 * (self.detail + 0.03) ** 0.2
 
     @functools.cached_property
     def grip(self) -> float:
@@ -42,7 +43,7 @@ class Evidence:
         )
         return max(float(np.linalg.eigvalsh(A @ B.T + B @ A.T)[0]) / (2 * len(points)), 0.0)
 
-    @property
+    @functools.cached_property
     def detail(self) -> float:
         """The share of the overlap that is not on its three largest planes."""
         rest = self.shared[:: len(self.shared) // 400 + 1]
@@ -50,7 +51,7 @@ class Evidence:
         for _ in range(3):
             if len(rest):
                 seeds = rest[:: len(rest) // 40 + 1]
-                heights = seeds[:, 3:6] @ rest[:, :3].T - _dots(seeds[:, 3:6], seeds[:, :3])[:, None]
+                heights = seeds[:, 3:6] @ rest[:, :3].T - (seeds[:, 3:6] * seeds[:, :3]).sum(axis=1, keepdims=True)
                 on = np.abs(heights) < 0.6
                 rest = rest[~on[on.sum(axis=1).argmax()]]
         return len(rest) / total
@@ -58,8 +59,8 @@ class Evidence:
 
 def weigh(source: Prepared, target: Prepared, T: np.ndarray) -> Evidence:
     sides, on, off, overlap = [], 0.0, 0.0, []
-    for cloud, other, T_other_cloud in ((source, target, T), (target, source, se3.invert(T))):
-        shared, clashes = _compare(cloud.sample, other.surface, T_other_cloud)
+    for cloud, other, T_other_cloud in ((source, target.surface, T), (target, source.surface, se3.invert(T))):
+        shared, clashes = _compare(cloud.sample, other.table, other.cells, other.patches, T_other_cloud)
         share = len(cloud.surface) / len(cloud.sample) / 2
         on, off = on + share * len(shared), off + share * clashes
         sides.append(shared)
@@ -67,22 +68,39 @@ def weigh(source: Prepared, target: Prepared, T: np.ndarray) -> Evidence:
     return Evidence(T, max(overlap), off / max(on + off, 1), max(sides, key=len), on)
 
 
-def _compare(patches: np.ndarray, surface: Surface, T: np.ndarray) -> tuple[np.ndarray, int]:
-    """The rows of `Evidence.shared`, and the number of patches in conflict."""
-    points = se3.transform(T, patches[:, :3])
-    rough = surface.nearest(points, 2)
-    rows = np.flatnonzero(rough >= 0)
-    patches, points, near = patches.take(rows, 0), points.take(rows, 0), surface.patches.take(rough[rows], 0)
-    # The lookup is rough at a distance, so drop onto the plane that it gave and look again.
-    found = surface.nearest(points - _dots(points - near[:, :3], near[:, 3:6])[:, None] * near[:, 3:6])
-    near = surface.patches.take(np.where(found >= 0, found, rough[rows]), 0)
-    normals, gaps = patches[:, 3:6] @ T[:3, :3].T, points - near[:, :3]
-    across, thickness = _dots(gaps, near[:, 3:6]) ** 2, patches[:, THICKNESS] + near[:, THICKNESS]
-    over = (_dots(gaps, gaps) - across < 1.0) & (across < 3.0**2) & (thickness < 0.5)
-    close, facing = across < 0.2**2 + 2 * thickness, _dots(normals, near[:, 3:6])
-    shared = np.hstack([points, normals * np.sign(facing)[:, None], near[:, 3:6]])
-    return shared.compress(over & close & (np.abs(facing) > 0.8), 0), int(np.count_nonzero(over & ~close))
-
-
-def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", a, b)
+@kernel
+def _compare(
+    own: np.ndarray, table: np.ndarray, cells: np.ndarray, patches: np.ndarray, T: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The rows of `Evidence.shared`, and the number of patches in conflict. Cells are one unit long."""
+    shared, count, clashes = np.empty((len(own), 9)), 0, 0
+    for i in range(len(own)):
+        row = shared[count]
+        for k in range(3):
+            row[k] = T[k, 0] * own[i, 0] + T[k, 1] * own[i, 1] + T[k, 2] * own[i, 2] + T[k, 3]
+            row[3 + k] = T[k, 0] * own[i, 3] + T[k, 1] * own[i, 4] + T[k, 2] * own[i, 5]
+        x, y, z = row[0], row[1], row[2]
+        found = patch_near(table, cells, 1.0, x, y, z, np.int64(0))
+        if found < 0:
+            found = patch_near(table, cells, 1.0, x, y, z, np.int64(1))
+        if found < 0:
+            continue
+        # The lookup is rough at a distance, so drop onto the plane that it gave and look again.
+        near = patches[found]
+        height = (x - near[0]) * near[3] + (y - near[1]) * near[4] + (z - near[2]) * near[5]
+        foot = patch_near(
+            table, cells, 1.0, x - height * near[3], y - height * near[4], z - height * near[5], np.int64(0)
+        )
+        near = patches[foot if foot >= 0 else found]
+        x, y, z = x - near[0], y - near[1], z - near[2]
+        across, thickness = (x * near[3] + y * near[4] + z * near[5]) ** 2, own[i, THICKNESS] + near[THICKNESS]
+        if x * x + y * y + z * z - across > 1.0 or across > 3.0**2 or thickness > 0.5:
+            continue  # beyond the other's edge, too far off to be the same thing, or no surface at all
+        facing = row[3] * near[3] + row[4] * near[4] + row[5] * near[5]
+        if across > 0.2**2 + 2 * thickness:
+            clashes += 1
+        elif abs(facing) > 0.8:
+            for k in range(3):
+                row[6 + k] = near[3 + k] if facing > 0 else -near[3 + k]
+            count += 1
+    return shared[:count], clashes

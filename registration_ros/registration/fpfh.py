@@ -13,7 +13,7 @@ from registration_ros.errors import InputError
 from registration_ros.geometry.neighbours import kd_tree
 from registration_ros.geometry.normals import normals_from_pairs
 from registration_ros.geometry.voxels import as_rows, voxel_centroids
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, leaf
 
 if TYPE_CHECKING:
     from scipy.spatial import cKDTree
@@ -62,36 +62,62 @@ def describe(points: np.ndarray, voxel: float) -> Features:
 
 @kernel
 def _count_angles(points: np.ndarray, normals: np.ndarray, pairs: np.ndarray, histograms: np.ndarray) -> None:
-    """Each end of a pair sees the other's normal turned to agree with its own."""
-    for n in range(len(pairs)):
-        i, j = pairs[n, 0], pairs[n, 1]
-        ux, uy, uz, mx, my, mz = (
-            normals[i, 0],
-            normals[i, 1],
-            normals[i, 2],
-            normals[j, 0],
-            normals[j, 1],
-            normals[j, 2],
-        )
-        dx, dy, dz = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
-        if (ux * ux + uy * uy + uz * uz) * (mx * mx + my * my + mz * mz) == 0.0:
-            continue
-        scale = 1.0 / math.sqrt(dx * dx + dy * dy + dz * dz + 1e-300)
-        cosine = ux * mx + uy * my + uz * mz
-        sign = 1.0 if cosine >= 0 else -1.0
+    """A batch at a time, so that the arithmetic between the scattered reads and writes vectorizes."""
+    f, size = np.float32, 256
+    batch = np.zeros((16, size), np.float32)
+    for first in range(0, len(pairs), size):
+        count = min(size, len(pairs) - first)
+        for n in range(count):
+            i, j = np.uint64(pairs[first + n, 0]), np.uint64(pairs[first + n, 1])
+            for k in range(3):
+                batch[k, n], batch[3 + k, n], batch[6 + k, n] = (
+                    normals[i, k],
+                    normals[j, k],
+                    points[j, k] - points[i, k],
+                )
+        _darboux(batch)
+        for n in range(count):
+            for end in range(2):
+                i = np.uint64(pairs[first + n, end])
+                for k in range(3):
+                    place = batch[9 + 3 * end + k, n]
+                    low = np.uint64(np.int32(place))
+                    share = batch[15, n] * (place - f(np.int32(place)))
+                    histograms[i, np.uint64(k * _BINS) + low] += batch[15, n] - share
+                    histograms[i, np.uint64(k * _BINS + 1) + low] += share
+
+
+@leaf
+def _darboux(batch: np.ndarray) -> None:
+    """From rows of two normals and the step between them, to alpha, phi and theta as each end sees them, in bins.
+
+    Each end sees the other's normal turned to agree with its own. The last row is 0 where a normal is missing.
+    """
+    f = np.float32
+    for n in range(batch.shape[1]):
+        ux, uy, uz, mx, my, mz = batch[0, n], batch[1, n], batch[2, n], batch[3, n], batch[4, n], batch[5, n]
+        dx, dy, dz = batch[6, n], batch[7, n], batch[8, n]
+        scale, cosine = f(1) / np.sqrt(dx * dx + dy * dy + dz * dz + f(1e-30)), ux * mx + uy * my + uz * mz
+        sign = f(1) if cosine >= 0 else f(-1)
         rise, other_rise = (ux * dx + uy * dy + uz * dz) * scale, -(mx * dx + my * dy + mz * dz) * scale
         twist = sign * scale * (dx * (uy * mz - uz * my) + dy * (uz * mx - ux * mz) + dz * (ux * my - uy * mx))
-        for _ in range(2):
-            across = 1.0 / math.sqrt(max(1.0 - rise * rise, 1e-9))
-            bend = sign * (rise * cosine + other_rise) * across
-            # The Darboux angles alpha, phi and theta, each as a value from -1 to 1.
-            values = (twist * across, rise, bend / (abs(bend) + abs(cosine) + 1e-9))
-            for k in range(3):
-                place = min(max((values[k] + 1.0) * 0.5 * (_BINS - 1), 0.0), _BINS - 1.001)
-                low = int(place)
-                histograms[i, k * _BINS + low] += low + 1 - place
-                histograms[i, k * _BINS + low + 1] += place - low
-            i, rise, other_rise = j, other_rise, rise
+        batch[9, n], batch[10, n], batch[11, n] = _places(twist, rise, sign * other_rise, abs(cosine))
+        batch[12, n], batch[13, n], batch[14, n] = _places(twist, other_rise, sign * rise, abs(cosine))
+        batch[15, n] = (ux * ux + uy * uy + uz * uz) * (mx * mx + my * my + mz * mz)
+
+
+@leaf
+def _places(twist: float, rise: float, other_rise: float, cosine: float) -> tuple[float, float, float]:
+    across = np.float32(1) / np.sqrt(max(np.float32(1) - rise * rise, np.float32(1e-9)))
+    bend = (rise * cosine + other_rise) * across
+    return _place(twist * across), _place(rise), _place(bend / (abs(bend) + cosine + np.float32(1e-9)))
+
+
+@leaf
+def _place(value: float) -> float:
+    """From -1 to 1, to a fractional bin."""
+    middle = np.float32((_BINS - 1) / 2)
+    return min(max(np.float32(0), middle * value + middle), np.float32(_BINS - 1.001))
 
 
 @kernel
@@ -100,7 +126,7 @@ def _add_neighbours(points: np.ndarray, pairs: np.ndarray, voxel: float, own: np
         i, j = pairs[n, 0], pairs[n, 1]
         dx, dy, dz = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
         weight = np.float32(voxel / max(math.sqrt(dx * dx + dy * dy + dz * dz), 0.5 * voxel))
-        for k in range(3 * _BINS):
+        for k in range(own.shape[1]):  # a constant count would be unrolled, and then not vectorized
             around[i, k] += weight * own[j, k]
-        for k in range(3 * _BINS):
+        for k in range(own.shape[1]):
             around[j, k] += weight * own[i, k]

@@ -55,7 +55,7 @@ class Icp:
         trim: float = 0.0,
         kernel: str = "none",
     ) -> Descent:
-        """Pairs beyond `cutoff` are dropped, then the worst share `trim` of the rest. The kernel is half a voxel wide."""
+        """Drops pairs beyond `cutoff`, then the worst share `trim` of the rest. Kernels are half a voxel wide."""
         source_normals = estimate_normals(source, 2 * self.voxel) if self.method == "gicp" else np.zeros_like(source)
         # A cell's mean may be half a cell from a point that lies on its surface.
         reach = cutoff + 2 * self.voxel if self.method == "ndt" else cutoff

@@ -9,7 +9,6 @@ import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry import se3
-from registration_ros.geometry.neighbours import kd_tree
 from registration_ros.registration import methods
 from registration_ros.registration.auto import decide, polish
 from registration_ros.registration.checks import checked_cloud, checked_transform
@@ -69,14 +68,16 @@ def register_points(
     judged = pair if 0.6 < pair.voxel / natural < 1.3 else Pair(source, target, natural)
     if answer is None and judged is not pair:
         hints += [pair.from_local(T) for T in pair.proposals]
-    outcome = decide(judged, lambda: _finer(source, target, judged), hints, answer and answer.T_target_source)
+    outcome = decide(
+        judged, lambda: _second_look(source, target, judged, natural), hints, answer and answer.T_target_source
+    )
     T, evidence = outcome.T_target_source, outcome.evidence
     if answer is None and pair.voxel <= 0.6 * natural:
         T = pair.from_local(polish(pair, pair.to_local(T), 1.0))
 
     cutoff = float(options.cutoff or methods.CUTOFF * pair.voxel)
     moved = se3.transform(pair.to_local(T), pair.source.fine[subset(len(pair.source.fine), 1000)])
-    fitness, rmse = summarize(kd_tree(pair.target.fine).query(moved, distance_upper_bound=cutoff / pair.voxel)[0])
+    fitness, rmse = summarize(pair.target.fine_tree.query(moved, distance_upper_bound=cutoff / pair.voxel)[0])
     return Registration(
         transform=T,
         accepted=outcome.reason == "accepted",
@@ -115,12 +116,10 @@ def _solve(
     return methods.Answer(pair.from_local(polish(pair, pair.to_local(answer.T_target_source), 2.0)), gap=answer.gap)
 
 
-def _finer(source: np.ndarray, target: np.ndarray, pair: Pair) -> Pair | None:
-    """The same clouds at a smaller voxel size, if they are dense enough to show more there."""
-    clouds = pair.source, pair.target
-    if all(2 * len(cloud.points) < len(cloud.fine) < 500_000 for cloud in clouds):
-        return Pair(source, target, 0.6 * pair.voxel)
-    return None
+def _second_look(source: np.ndarray, target: np.ndarray, pair: Pair, natural: float) -> Pair:
+    """For a harder search: at a smaller voxel size, if the clouds are dense enough to show more there."""
+    dense = all(2 * len(cloud.points) < len(cloud.fine) < 500_000 for cloud in (pair.source, pair.target))
+    return Pair(source, target, natural * (0.65 if dense and pair.voxel > 0.8 * natural else 1.0), effort=3)
 
 
 def _check_features(features: tuple[Features, Features], method: str) -> None:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.geometry.neighbours import kd_tree
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 from registration_ros.registration.matching import subset
 from registration_ros.registration.ransac import propose
+
+if TYPE_CHECKING:
+    from scipy.spatial import cKDTree
 
 MAX_KEYPOINTS = 1_000_000
 _REACH = 100_000  # voxels from the centre; float32 still resolves a hundredth of a voxel there
@@ -52,6 +57,10 @@ class Prepared:
         return Surface.of(self.fine, 0.5)
 
     @functools.cached_property
+    def fine_tree(self) -> cKDTree:
+        return kd_tree(self.fine)
+
+    @functools.cached_property
     def sample(self) -> np.ndarray:
         """Rows of `surface.patches`."""
         return self.surface.patches[subset(len(self.surface), 2000)]
@@ -60,13 +69,15 @@ class Prepared:
 class Pair:
     """Two clouds prepared at one voxel size. A transform is local if it is between the prepared clouds."""
 
-    def __init__(self, source: np.ndarray, target: np.ndarray, voxel: float) -> None:
-        self.source, self.target, self.voxel = Prepared(source, voxel), Prepared(target, voxel), voxel
+    def __init__(self, source: np.ndarray, target: np.ndarray, voxel: float, effort: int = 1) -> None:
+        self.source, self.target = Prepared(source, voxel), Prepared(target, voxel)
+        self.voxel, self.effort = voxel, effort
 
     @functools.cached_property
     def proposals(self) -> list[np.ndarray]:
         """RANSAC's distinct poses: local, best first."""
-        return [found.T_target_source for found in propose(self.source.features, self.target.features)]
+        found = propose(self.source.features, self.target.features, 10 * self.effort, matches=1000 * self.effort)
+        return [proposal.T_target_source for proposal in found]
 
     def to_local(self, T: np.ndarray) -> np.ndarray:
         local = T.copy()

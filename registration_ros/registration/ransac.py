@@ -26,12 +26,14 @@ class Proposal:
     overlap: float  # 0 to 1: how closely a sample of the source lies on the target
 
 
-def propose(source: Features, target: Features, count: int = 8, dense: bool = True, seed: int = 0) -> list[Proposal]:
+def propose(
+    source: Features, target: Features, count: int = 8, dense: bool = True, seed: int = 0, matches: int = 1500
+) -> list[Proposal]:
     """Up to `count` distinct poses, best first: by overlap and matches if `dense`, or by matches alone."""
-    matches = match(source, target, mutual=False, limit=1500)
+    rows = match(source, target, mutual=False, limit=matches)
     voxel = max(source.voxel, target.voxel)
-    paired = source.points[matches[:, 0]], target.points[matches[:, 1]]
-    poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(6 * count, 48) if dense else count, seed)
+    paired = source.points[rows[:, 0]], target.points[rows[:, 1]]
+    poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(4 * count, 48) if dense else count, seed)
     if not len(poses):
         return []
     sample = source.points[subset(len(source.points), 128)]
@@ -79,13 +81,14 @@ def distinct(poses: np.ndarray, points: np.ndarray, apart: float, count: int) ->
     centre = points.mean(axis=0)
     variances, axes = np.linalg.eigh((points - centre).T @ (points - centre) / len(points))
     # Distance between these 12 numbers is the RMS distance between the moved clouds.
-    spread = (poses[:, :3, :3] @ (axes * np.sqrt(np.maximum(variances, 0)))).reshape(-1, 9)
-    places = np.hstack([spread, poses[:, :3, :3] @ centre + poses[:, :3, 3]])
-    left, chosen = np.arange(len(poses)), list[int]()
-    while len(left) and len(chosen) < count:
-        chosen.append(int(left[0]))
-        gaps = places[left] - places[left[0]]
-        left = left[np.einsum("ij,ij->i", gaps, gaps) > apart**2]
+    spread = np.vstack([np.column_stack([axes * np.sqrt(np.maximum(variances, 0)), centre]), [0, 0, 0, 1]])
+    places = (poses[:, :3].reshape(-1, 4) @ spread).reshape(-1, 12)
+    places -= places[:1]
+    squares, free, chosen = np.einsum("ij,ij->i", places, places), np.ones(len(poses), bool), list[int]()
+    while len(chosen) < count and free.any():
+        chosen.append(int(free.argmax()))
+        free &= squares - places @ (2 * places[chosen[-1]]) > apart**2 - squares[chosen[-1]]
+        free[chosen[-1]] = False
     return chosen
 
 

@@ -55,7 +55,7 @@ def basin(
 def voxel_sweep(
     source: np.ndarray, target: np.ndarray, T_true: np.ndarray, options: Options, init: np.ndarray | None = None
 ) -> list[VoxelPoint]:
-    """Error against time, from a third of the voxel size to three times it. Sizes that the clouds refuse are left out."""
+    """Error against time, from a third of the voxel size to three times it, less sizes that the clouds refuse."""
     middle, points = options.voxel or choose_voxel(source, target), []
     for voxel in np.geomspace(middle / 3, middle * 3, 7).tolist():
         try:

@@ -28,7 +28,7 @@ def judge(own: Evidence, rivals: Sequence[Evidence]) -> str:
     if own.grip < _LEAST_GRIP and own.conflict < 0.12:
         return "degenerate"
     # The less two clouds share, and the less of it holds the pose, the likelier a chance fit: it must be cleaner.
-    if own.conflict > min(0.16 * own.overlap, 0.02 + 2 * own.grip, 0.12):
+    if own.conflict > min(0.16 * own.overlap, 0.03 + 3 * own.grip, 0.12):
         return "poor fit"
     # Less overlap does not refute a rival, since each cloud may show a different part. Only conflict does.
     viable = [
