@@ -14,6 +14,7 @@ import numpy as np
 from registration_ros.jit import kernel, leaf
 
 LEVELS = 3
+_ENOUGH = 2  # points
 REACH = 2**21  # cells from the origin that a key can tell apart
 BLOCKS_PER_POINT = 8 * LEVELS  # the most that one insertion adds
 
@@ -145,11 +146,18 @@ def _announce(
 
 @kernel
 def insert(
-    table: np.ndarray, cells: np.ndarray, centroids: np.ndarray, used: np.ndarray, size: float, points: np.ndarray
+    table: np.ndarray,
+    cells: np.ndarray,
+    centroids: np.ndarray,
+    used: np.ndarray,
+    size: float,
+    points: np.ndarray,
+    settled: int,
 ) -> np.ndarray:
     """Average points into their cells' patches while there is room; `used` counts patches and blocks.
 
-    Returns, for each point taken, the patch whose count it brought to a power of two, else -1.
+    The first `settled` patches take no more once they have a few: a map that follows each new scan drifts with it.
+    Returns, for each point dealt with, the patch that it changed, or -1.
     """
     grown, first, taken = np.empty(len(points), np.int32), used[0], 0
     # Room is kept for the blocks that announcing will add, since that waits until the centroids are final.
@@ -162,11 +170,11 @@ def insert(
             cells[block, place] = 2 * used[0] + 1
             used[0] += 1
         patch = cells[block, place] >> 1
-        centroids[patch, 3] += 1
-        for axis in range(3):
-            centroids[patch, axis] += (points[taken, axis] - centroids[patch, axis]) / centroids[patch, 3]
-        count = int(centroids[patch, 3])
-        grown[taken] = -1 if count & (count - 1) else patch
+        grown[taken] = patch if patch >= settled or centroids[patch, 3] < _ENOUGH else -1
+        if grown[taken] >= 0:
+            centroids[patch, 3] += 1
+            for axis in range(3):
+                centroids[patch, axis] += (points[taken, axis] - centroids[patch, axis]) / centroids[patch, 3]
         taken += 1
     for new in range(first, used[0]):
         _announce(table, cells, centroids, used, size, new)

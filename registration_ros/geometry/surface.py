@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry import cells as grid
-from registration_ros.geometry.patches import fit_planes
+from registration_ros.geometry.patches import THICKNESS, fit_planes
 from registration_ros.geometry.rays import pierced
 
 
@@ -23,12 +23,13 @@ class Surface:
     patches: np.ndarray  # rows of x, y, z, normal, THICKNESS, TILT; the first len(self) are in use
     centroids: np.ndarray  # rows of x, y, z, count; only needed for inserting
     used: np.ndarray  # patches, blocks
+    roughness: float  # the error that even a patch that looks perfectly flat may have
 
     @classmethod
     def empty(cls, size: float, flat: bool = False) -> Surface:
         patches, centroids = np.zeros((1024, 8), np.float32), np.zeros((1024, 4), np.float32)
         cells = np.full((1024, 64), -1, np.int32)
-        return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]))
+        return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]), 0.4 * size)
 
     @classmethod
     def of(cls, points: np.ndarray, size: float, flat: bool = False) -> Surface:
@@ -41,6 +42,8 @@ class Surface:
             order = (order << 20) + np.floor(points[:, axis] / np.float32(8 * size)).astype(np.int64)
         surface = cls.empty(size, flat)
         surface.insert(points.take(np.argsort(order, kind="stable"), axis=0))
+        thickness = surface.patches[: len(surface) : len(surface) // 10_000 + 1, THICKNESS]
+        surface.roughness = min(2 * float(np.sqrt(np.median(thickness))), surface.roughness)
         return surface
 
     def __len__(self) -> int:
@@ -62,11 +65,11 @@ class Surface:
         return pierced(self.table, self.cells, self.patches, self.size, walls, walls_only, T, scan, rays)
 
     def insert(self, points: np.ndarray) -> None:
-        """Average N x 3 points in, and fit the planes again where they at least doubled."""
-        points, grown = np.ascontiguousarray(points, np.float32), []
+        """Average N x 3 points in, and fit the planes of the patches that they changed."""
+        points, grown, settled = np.ascontiguousarray(points, np.float32), [], len(self)
         while len(points):
             self._make_room(min(len(points), 4096))
-            grown.append(grid.insert(self.table, self.cells, self.centroids, self.used, self.size, points))
+            grown.append(grid.insert(self.table, self.cells, self.centroids, self.used, self.size, points, settled))
             points = points[len(grown[-1]) :]
         changed = np.zeros(len(self) + 1, bool)
         for some in grown:
@@ -97,8 +100,8 @@ class Surface:
         cells, table = np.vstack([self.cells[:1], cells[live]]), _table(len(self.table))
         grid.fill_table(table, keys[live], np.arange(1, len(cells)))
         patches, centroids = (_grown(rows[kept], len(rows), 0) for rows in (self.patches, self.centroids))
-        used = np.array([len(kept), len(cells)])
-        return Surface(self.size, self.flat, table, _grown(cells, len(self.cells), -1), patches, centroids, used)
+        used, cells = np.array([len(kept), len(cells)]), _grown(cells, len(self.cells), -1)
+        return replace(self, table=table, cells=cells, patches=patches, centroids=centroids, used=used)
 
 
 def _table(least: int) -> np.ndarray:

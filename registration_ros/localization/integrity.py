@@ -13,7 +13,6 @@ from registration_ros.registration.sweep import LEVEL
 
 _RAYS = np.arange(48)
 _MEMORY = 15  # scans for which something unmapped is remembered
-DEBUG = None
 _NEWS, _ONE_TRUCK = 0.1, 130  # a share of the scan, and some points more, may be new at once
 _THROUGH = 0.15  # share of the rays; open doors and glass let some through
 _OFF_MAP = 0.75  # misfit
@@ -30,7 +29,7 @@ class Integrity:
         self._usual_novelty = self._through_walls = self._off_map = 0.0
 
     def objection(self, points: np.ndarray, fit: Fit, seconds: float, jolted: bool) -> str:
-        """Why trust must end, if it must. A jolt, which is a gap or a failed prediction, lowers the bar."""
+        """Why trust must end, if it must. A jolt, which is a gap or a poor prediction, lowers the bar."""
         surface, T = self.surface, fit.T_target_source
         self._scans += 1
         off, novel, upright = _count(surface.patches, surface.size, points, T, fit.hits, self._last_seen, self._scans)
@@ -38,9 +37,8 @@ class Integrity:
         # Moved stock is off the map too, but in the same places as a moment ago. In the next aisle it is not.
         news = novel / upright - self._usual_novelty
         self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
-        limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0) if self.walls is not None else 0.5
-        if DEBUG is not None:
-            DEBUG.append((news / limit * (self._scans > 1), news, jolted, self.misfit, 0, self._through_walls))
+        limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0)
+        limit = 0.5 if self.walls is None and not jolted else limit
         if news > limit and self._scans > 1:
             return "the scene changed from one scan to the next"
         off_map, contradicted = self.misfit > _OFF_MAP, True

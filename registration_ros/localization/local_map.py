@@ -21,7 +21,7 @@ def local_resolution(cloud: Cloud, settings: Settings) -> float:
     ranges = np.linalg.norm(cloud.points[:, :3], axis=1)
     ranges = ranges[ranges <= settings.max_range]
     reach = float(np.percentile(ranges, 90)) if len(ranges) else 0.0
-    return settings.map_resolution or min(max(reach / 100, 0.05 if cloud.flat else 0.03), 0.4)
+    return settings.map_resolution or min(max(reach / 90, 0.05 if cloud.flat else 0.03), 0.4)
 
 
 class LocalMap:

@@ -6,6 +6,7 @@ import contextlib
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 import numpy as np
@@ -23,6 +24,7 @@ from registration_ros.localization.relocalizer import Relocalizer
 from registration_ros.localization.scan import Scan, Sweep, prepare
 from registration_ros.localization.search import Hint, Result, Search
 from registration_ros.localization.tracker import Fix, Tracker
+from registration_ros.registration.surface_icp import Fit
 
 _FEWEST_POINTS = 30
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map
@@ -37,6 +39,7 @@ class Localizer:
         self.settings, self._prior, self._executor = settings, prior, executor
         self.T_map_odom: np.ndarray | None = None  # the last trusted correction
         self.searches, self.search_seconds = 0, deque[float](maxlen=10_000)
+        self.observer: Callable[[Estimate, Scan, Fit], None] | None = None  # is shown each trusted scan, densely
         self._faults = Faults()
         self._intake = Intake(settings, self._faults)
         self.frames = self._intake.frames
@@ -55,8 +58,11 @@ class Localizer:
     @property
     def points_wanted(self) -> int:
         """How many points of the next cloud are worth decoding."""
-        tracking = self._tracker is not None and self._prior is not None
-        return max(2 * self.settings.max_points, 0 if tracking else _DENSE)
+        return max(2 * self.settings.max_points, _DENSE if self._tracker is None or self._builds_map else 0)
+
+    @property
+    def _builds_map(self) -> bool:
+        return self._prior is None or self.observer is not None
 
     @property
     def holding(self) -> bool:
@@ -166,8 +172,8 @@ class Localizer:
         world, settings, lead = self._prior or self._local, self.settings, sweeps[0].cloud
         size = world.surface.size if world else local_resolution(lead, settings)
         flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
-        most = settings.max_points if self._tracker else _DENSE
-        scan = prepare(sweeps, settings, size, flat, most, self._prior is None, self._intake.odometry.source)
+        most = settings.max_points if self._tracker and self._prior else self.points_wanted
+        scan = prepare(sweeps, settings, size, flat, most, self._builds_map, self._intake.odometry.source)
         if len(scan.points) < _FEWEST_POINTS:
             reason = "the sensor sees next to nothing; uncover it, or check min_range, max_range and exclusion_boxes"
             return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", reason)))
@@ -191,7 +197,10 @@ class Localizer:
         if self._local is not None and world is not None:
             self._local.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
             self._tracker.grow(self._local.surface)
-        return self._report(self._trusted(scan, self._tracker.fix))
+        estimate = self._trusted(scan, self._tracker.fix)
+        if self.observer is not None:
+            self.observer(estimate, scan, self._tracker.fix.fit)
+        return self._report(estimate)
 
     def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> None:
         T = np.eye(4) if self._hint is None else self._hint[0].T_map_base.copy()

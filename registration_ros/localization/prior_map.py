@@ -15,7 +15,7 @@ from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 from registration_ros.registration.sweep import Volume
 
-FORMAT = 1  # of `to_arrays`, and of how `build` fills them
+FORMAT = 3  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 
@@ -47,7 +47,7 @@ class PriorMap:
     def to_arrays(self) -> dict[str, np.ndarray]:
         surface, volume = self.surface, self.volume
         return {
-            "numbers": np.array([surface.size, surface.flat, volume.cell, *self.origin]),
+            "numbers": np.array([surface.size, surface.flat, surface.roughness, volume.cell, *self.origin]),
             "table": surface.table,
             "cells": surface.cells[: surface.used[1]],
             "patches": surface.patches[: len(surface)],
@@ -59,10 +59,12 @@ class PriorMap:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], identity: str = "") -> PriorMap:
-        (size, flat, cell, *origin), patches, cells = arrays["numbers"].tolist(), arrays["patches"], arrays["cells"]
+        size, flat, roughness, cell, *origin = arrays["numbers"].tolist()
+        patches, cells = arrays["patches"], arrays["cells"]
         used, no_centroids = np.array([len(patches), len(cells)]), np.zeros((0, 4), np.float32)
-        prior = cls(Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used), np.array(origin))
-        prior.identity, prior._walls = identity, arrays["walls"]
+        surface = Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used, roughness)
+        prior = cls(surface, np.array(origin), identity)
+        prior._walls = arrays["walls"]
         prior._volume = Volume(arrays["scores"], arrays["floor"], arrays["T_map_grid"], cell)
         return prior
 

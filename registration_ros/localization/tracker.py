@@ -42,7 +42,7 @@ class Tracker:
         self.settings, self._integrity = settings, Integrity(surface, walls)
         self._planar = surface.flat or scan.flat
         self._noise, self._slipping = usual_noise(surface), False
-        points, prior = scan.points[: settings.max_points], loose_prior(surface, self._planar or settings.planar)
+        points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
         if anchored:
             prior = prior._replace(covariance=1e-10 * np.eye(12))
         fit = align(surface, points, guess, 0.0 if anchored else surface.size, prior, self._noise)
@@ -60,7 +60,7 @@ class Tracker:
 
     def step(self, scan: Scan, after_gap: bool) -> Fix:
         motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
-        points, seconds = scan.points[: self.settings.max_points], motion.seconds_to(scan)
+        points, seconds = self._sample(scan), motion.seconds_to(scan)
         wheels = motion.by_wheels(scan, planar) if motion.has_wheels(scan) else None
         guess = motion.by_momentum(scan, planar) if wheels is None or self._slipping else wheels
         fit = self._align(points, guess, size)
@@ -75,8 +75,13 @@ class Tracker:
         objection = self._leap(fit, seconds) if self._slipping else ""
         motion.accept(scan, guess, fit)
         _learn_noise(self._noise, points, fit.hits, fit.errors, size)
-        self.fix = self._judge(points, fit, seconds, after_gap or self._slipping, objection)
+        jolted = after_gap or failed or self._slipping or guess.spread > 4 * size
+        self.fix = self._judge(points, fit, seconds, jolted, objection)
         return self.fix
+
+    def _sample(self, scan: Scan) -> np.ndarray:
+        """A growing map is rough and has holes, so it takes more points to fit it as well."""
+        return scan.points[: self.settings.max_points * (1 if self._integrity.walls is not None else 3)]
 
     def _align(self, points: np.ndarray, guess: Prediction, reach: float) -> Fit:
         reach = min(max(reach, guess.spread), 16 * self.surface.size)

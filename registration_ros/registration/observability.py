@@ -10,7 +10,7 @@ from registration_ros.jit import inner
 
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
 _LEAST_SUPPORT = 1.5  # points that must face a direction before it counts as seen
-_MARGIN = 2.0  # by which they must outweigh the noise in the normals
+_MARGIN = 1.5  # by which they must outweigh the noise in the normals
 
 
 @inner

@@ -74,7 +74,16 @@ def align(
 ) -> Fit:
     """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells)."""
     T, velocity, information, bias, weak, hits, errors, inliers, squares, iterations = _align(
-        surface.table, surface.cells, surface.patches, surface.size, source, guess, reach, *prior, noise
+        surface.table,
+        surface.cells,
+        surface.patches,
+        surface.size,
+        surface.roughness,
+        source,
+        guess,
+        reach,
+        *prior,
+        noise,
     )
     fitness, rmse = inliers / max(len(source), 1), math.sqrt(squares / max(inliers, 1))
     return Fit(T, velocity, information, bias, weak, weak_axes(weak), hits, errors, fitness, rmse, iterations)
@@ -113,6 +122,7 @@ def _placed(T: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 def _linearize(
     patches: np.ndarray,
     size: float,
+    roughness: float,
     found: np.ndarray,
     source: np.ndarray,
     xyz: np.ndarray,
@@ -141,7 +151,9 @@ def _linearize(
         sensed = f(noise[noise_bin(distance)]) ** 2 * (f(0.2) + f(0.8) * facing)
         matched = f(found[i] >= 0)
         model[_TIME, i], model[_OFFSET, i] = source[i, TIME], matched * (mx * dx + my * dy + mz * dz)
-        model[_VARIANCE, i] = sensed + f(4) * thickness + matched * tilt * (dx * dx + dy * dy + dz * dz)
+        model[_VARIANCE, i] = (
+            sensed + f(roughness**2) + f(4) * thickness + matched * tilt * (dx * dx + dy * dy + dz * dz)
+        )
         model[_TILT, i], model[_MATCHED, i] = tilt, matched
         model[_TOLERANCE, i] = max(f(9) * (sensed + thickness), f(0.25 * size * size))
     return model
@@ -273,6 +285,7 @@ def _align(
     cells: np.ndarray,
     patches: np.ndarray,
     size: float,
+    roughness: float,
     source: np.ndarray,
     guess: np.ndarray,
     reach: float,
@@ -293,7 +306,7 @@ def _align(
         xyz = deskewed(source, velocity)
         moved = _placed(T, xyz)
         found = nearest(table, cells, size, moved, levels)
-        model = _linearize(patches, size, found, source, xyz, moved, T, noise)
+        model = _linearize(patches, size, roughness, found, source, xyz, moved, T, noise)
         so_far, step, departure, judged = log(compose(invert(guess), T)), np.zeros(12), np.zeros(12), False
         while True:
             _weigh(model, step, gate)
