@@ -63,6 +63,7 @@ def _shades(path: str) -> np.ndarray:
             with Image.open(file) as image:
                 if image.width * image.height > MOST_CELLS:
                     raise Image.DecompressionBombError
+                image.load()  # older NumPy hides an error that is raised while it converts
                 if image.mode == "L":
                     return np.asarray(image)[::-1]
                 if image.mode.startswith("I"):
