@@ -19,6 +19,9 @@ class NodeSettings(SettingsGroup):
     tf_broadcast: bool = setting(True, "Publish the correction on /tf.")
     transform_tolerance: float = setting(0.2, "Post-date the correction by this many seconds.", (0.0, 10.0))
     tf_rate: float = setting(20.0, "Resend the correction this many times a second.", (1.0, 200.0), live=False)
+    tf_hold: float = setting(
+        2.0, "While the pose is sought again, resend the last trusted correction for this many seconds.", (0.0, 60.0)
+    )
     sensor_reliability: str = setting(
         "auto",
         "QoS of the sensor topics: reliable, best_effort, or auto to follow their publishers.",

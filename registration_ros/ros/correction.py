@@ -11,7 +11,7 @@ from tf2_msgs.msg import TFMessage
 
 from registration_ros.geometry import se3
 from registration_ros.io import decode
-from registration_ros.localization.estimate import Estimate
+from registration_ros.localization.estimate import Estimate, State
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Transform
 from registration_ros.ros import runtime
@@ -20,7 +20,7 @@ from registration_ros.ros.parameters import Configuration
 
 
 class Correction:
-    """Silent unless the localizer's state is trusted."""
+    """Only ever a trusted correction. It outlives the trust by `tf_hold`, so that a short search breaks no TF tree."""
 
     def __init__(self, node: Node, configuration: Configuration, localizer: Localizer) -> None:
         self.configuration = configuration
@@ -29,7 +29,8 @@ class Correction:
         self._edge = TransformStamped()
         self._edge.header.frame_id = configuration.localizer.global_frame_id
         self._message = TFMessage(transforms=[self._edge])
-        self._has_odometry = False  # and the edge holds map -> odom
+        self._resending = False  # the edge holds map -> odom
+        self._doubted_ns: int | None = None  # since when it has not been trusted
         self._sent: collections.deque[Transform] = collections.deque(maxlen=256)  # newest first
 
     def update(self, estimate: Estimate) -> None:
@@ -37,7 +38,7 @@ class Correction:
             return
         settings = self.configuration.localizer
         if estimate.T_odom_base is not None:
-            first, self._has_odometry = not self._has_odometry, True
+            first, self._resending, self._doubted_ns = not self._resending, True, None
             self._set(settings.odom_frame_id, se3.compose(estimate.T_map_base, se3.invert(estimate.T_odom_base)))
             if first:
                 self.resend()
@@ -46,26 +47,30 @@ class Correction:
             top = self._localizer.frames.root(settings.base_frame_id)
             T_base_top = self._localizer.frames.lookup(settings.base_frame_id, top, estimate.stamp_ns)
             if T_base_top is not None:
-                self._has_odometry = False
+                self._resending = False
                 self._set(top, estimate.T_map_base @ T_base_top)
                 self._send(estimate.stamp_ns)
 
     def resend(self) -> None:
-        if self._has_odometry:
-            ahead_ns = round(self.configuration.node.transform_tolerance * 1e9)
-            self._send(self._node.get_clock().now().nanoseconds + ahead_ns)
+        now_ns, settings = self._node.get_clock().now().nanoseconds, self.configuration.node
+        if self._doubted_ns is not None and not 0 <= now_ns - self._doubted_ns < settings.tf_hold * 1e9:
+            self._resending = False
+        if self._resending:
+            self._send(now_ns + round(settings.transform_tolerance * 1e9))
 
-    def withdraw(self) -> None:
-        self._has_odometry = False
+    def withdraw(self, state: State) -> None:
+        if state is State.WAITING:  # no search is under way, so there is nothing to bridge
+            self._resending = False
+        elif self._doubted_ns is None:
+            self._doubted_ns = self._node.get_clock().now().nanoseconds
 
     def concerns(self, edge: Transform) -> bool:
         """Whether it ties the vehicle to the map. Such an edge must not come back in as a measurement."""
         settings = self.configuration.localizer
         if edge.child == settings.odom_frame_id:
             return True
-        return edge.parent == settings.global_frame_id and edge.child == self._localizer.frames.root(
-            settings.base_frame_id
-        )
+        from_map = edge.parent == settings.global_frame_id
+        return from_map and self._localizer.frames.connects(edge.child, settings.base_frame_id)
 
     def is_rival(self, edge: Transform) -> bool:
         return self.configuration.node.tf_broadcast and edge not in self._sent

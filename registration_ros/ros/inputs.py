@@ -21,7 +21,7 @@ from registration_ros.ros import runtime
 from registration_ros.ros.correction import Correction
 from registration_ros.ros.faults import Faults
 from registration_ros.ros.parameters import Configuration
-from registration_ros.ros.subscriptions import Following
+from registration_ros.ros.subscriptions import Following, backlog
 
 _SCAN_QUEUE = 8
 _OTHER_CLOCK_NS = 2 * 10**9
@@ -87,7 +87,12 @@ class Inputs:
 
     def _on_scan(self, topic: str, read: Callable[[bytes, int], Cloud], first: bytes) -> None:
         sensor = self._sensors[topic]
-        waiting = [first, *sensor.backlog()]
+        waiting = [first, *backlog(sensor.subscription)]
+        if len(waiting) > 1:  # the newest scan jumps the queue, so the odometry that it needs must too
+            for raw in backlog(self._tf):
+                self._on_tf(raw)
+            for raw in backlog(self._odometry.subscription):
+                self._on_odometry(raw)
         stamps = [decode.stamp_from_bytes(raw) or 0 for raw in waiting]
         for raw, stamp_ns in zip(waiting, stamps, strict=True):
             if abs(stamps[-1] - stamp_ns) > _TOGETHER_NS:

@@ -56,5 +56,5 @@ class MapLoader:
 def _load(settings: Settings) -> LoadedMap:
     prior = load_map(os.path.expanduser(settings.map_path), settings) if settings.map_path else None
     warm_up_decoder()
-    warm_up(searching=prior is not None)
+    warm_up()
     return LoadedMap(settings.map_path, prior)

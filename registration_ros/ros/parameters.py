@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,7 +26,12 @@ class Configuration:
     node: NodeSettings = dataclasses.field(default_factory=NodeSettings)
 
     def updated(self, values: Mapping[str, Any]) -> Configuration:
-        of_node = {name: value for name, value in values.items() if name in NodeSettings.definitions()}
+        # By the nearest name, so that a misspelt one goes to the group that can suggest the right one.
+        of_node = {
+            name: value
+            for name, value in values.items()
+            if NodeSettings.definitions().keys() & difflib.get_close_matches(name, _DEFINITIONS, 1)
+        }
         rest = {name: value for name, value in values.items() if name not in of_node}
         return Configuration(self.localizer.updated(rest), self.node.updated(of_node))
 

@@ -67,10 +67,9 @@ class Session:
                     output.update(estimate)
         if state is not self._state:
             self._state = state
-            if not state.trusted:
-                self.correction.withdraw()
             self._report()  # ahead of what takes longer
             if not state.trusted:
+                self.correction.withdraw(state)
                 self._poses.withdraw()
                 self.visualization.withdraw()
 

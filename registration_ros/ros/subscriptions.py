@@ -19,6 +19,18 @@ def resolved(node: Node, topic: str) -> str:
         raise InputError(f"{topic!r} is not a topic name; use letters, digits, _ and /") from None
 
 
+def backlog(subscription: Any) -> list[bytes]:
+    """Takes the messages that are waiting. The executor would hand them over one at a time, oldest first."""
+    waiting: list[bytes] = []
+    with subscription.handle:
+        for _ in range(subscription.qos_profile.depth):
+            taken = subscription.handle.take_message(subscription.msg_type, True)
+            if taken is None:
+                break
+            waiting.append(taken[0])
+    return waiting
+
+
 class Following:
     """Reliable while every publisher is, since best effort can lose every large cloud; else best effort."""
 
@@ -34,19 +46,11 @@ class Following:
         raw: bool = True,
     ) -> None:
         self.name = resolved(node, topic)
-        self._node, self._faults, self._kind, self._depth = node, faults, kind, depth
+        self._node, self._faults, self._depth = node, faults, depth
         self._type_name = f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
         self._follows, self._reliable = reliability == "auto", reliability != "best_effort"
         self._subscribe = lambda: node.create_subscription(kind, topic, callback, self._qos(), raw=raw)
-        self._subscription: Any = self._subscribe()
-
-    def backlog(self) -> list[bytes]:
-        """Takes the messages that wait behind the one being handled. The executor would hand over one at a time."""
-        waiting: list[bytes] = []
-        with self._subscription.handle:
-            while len(waiting) < self._depth and (taken := self._subscription.handle.take_message(self._kind, True)):
-                waiting.append(taken[0])
-        return waiting
+        self.subscription: Any = self._subscribe()
 
     def watch(self) -> None:
         offers = []
@@ -58,14 +62,14 @@ class Following:
         if offers and self._follows and all(offers) != self._reliable:
             self._reliable = all(offers)
             self.close()
-            self._subscription = self._subscribe()
+            self.subscription = self._subscribe()
             self._node.get_logger().info(f"{self.name} is now {'reliable' if self._reliable else 'best effort'}")
         elif self._reliable and not all(offers):
             message = f"{self.name} is published best effort, so nothing arrives; set sensor_reliability to auto"
             self._faults.report("qos_mismatch", message)
 
     def close(self) -> None:
-        self._node.destroy_subscription(self._subscription)
+        self._node.destroy_subscription(self.subscription)
 
     def _qos(self) -> QoSProfile:
         policy = ReliabilityPolicy.RELIABLE if self._reliable else ReliabilityPolicy.BEST_EFFORT

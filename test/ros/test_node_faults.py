@@ -93,7 +93,7 @@ def test_lost_messages(rig):
 
 def test_a_damaged_cloud(rig):
     def claims_too_much(data):
-        return (rig.index % 2 and data) or data.replace(struct.pack("<II", 16, 512), struct.pack("<II", 99999, 99999), 1)
+        return data if rig.index % 2 else data.replace(struct.pack("<II", 16, 512), b"\xff" * 8, 1)
 
     shows(rig, "bad_cloud", "limit", on_clouds(claims_too_much))
 

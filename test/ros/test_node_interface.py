@@ -145,6 +145,21 @@ def test_reinitialize_global_localization(rig):
     assert max(rig.track()) < 0.1
 
 
+def test_tf_goes_on_through_a_search_but_not_for_ever(rig):
+    rig.track()
+    assert rig.set(search_region=[900.0, 900.0, 901.0, 901.0]).successful  # so that it finds nothing
+    rig.call(Empty, "reinitialize_global_localization")
+    rig.wait(lambda: rig.status["localized"] == "false")
+    began_ns, sent = rig.now_ns, len(rig.edges)
+    for _ in range(30):
+        rig.step()
+    held = rig.edges[sent + 1 :]
+    assert rig.status["localized"] == "false" and len({edge.pose for edge in held}) == 1
+    assert 1.0 < (held[-1].stamp_ns - began_ns) / 1e9 <= 2.2
+    assert rig.set(search_region=[""]).successful
+    assert max(rig.track()) < 0.1
+
+
 def test_parameters_are_described_and_checked(rig):
     request = DescribeParameters.Request(names=["transform_tolerance", "base_frame_id"])
     tolerance, frame = rig.call(DescribeParameters, "localizer/describe_parameters", request).descriptors

@@ -1,0 +1,115 @@
+"""`node`, `play` and `demo` as users start them."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from vehicle_rig import FIRST_START, Rig
+
+from registration_ros.cli.main import main
+from registration_ros.errors import InputError
+from registration_ros.geometry import se3
+from registration_ros.ros import runtime
+from registration_ros.ros.arguments import for_ros
+from registration_ros.ros.parameters import declare_parameters
+from registration_ros.simulation.drive import Drive
+from registration_ros.simulation.recording import write_recording
+from registration_ros.simulation.sensors import lidar
+
+PROJECT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "registration_ros"]
+
+
+def configuration_from(arguments, scratch):
+    from rclpy.node import Node
+
+    with runtime.ros_context(for_ros(["--ros-args", *arguments], scratch)) as context:
+        node = Node("localizer", context=context)
+        try:
+            return declare_parameters(node)
+        finally:
+            node.destroy_node()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/**:\n  ros__parameters:\n    initial_pose: [1, 2.5, 0, 0, 0, -1]\n    tf_rate: 30\n    scan_topics: []\n",
+        "\ufeff# Truck\r\nlocalizer:\r\n  ros__parameters:\r\n    initial_pose: 1 2.5 0 0 0 -1\r\n    tf_rate: 3e1\r\n"
+        "amcl:\r\n  ros__parameters:\r\n    max_particles: 2000\r\n",
+        "initial_pose: [1, 25e-1, 0, 0, 0, -1]\ntf_rate: 30.0\n",
+    ],
+)
+def test_parameter_files_as_people_type_them(text, tmp_path):
+    (tmp_path / "truck.yaml").write_bytes(text.encode())
+    arguments = ["--params-file", str(tmp_path / "truck.yaml"), "-p", "search_region:=[0, 0, 5.5, 9]"]
+    found = configuration_from(arguments, tmp_path)
+    assert (found.localizer.initial_pose, found.node.tf_rate) == ((1, 2.5, 0, 0, 0, -1), 30)
+    assert (found.localizer.search_region, found.localizer.scan_topics) == ((0, 0, 5.5, 9), ())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["-p", "max_pionts:=3"], "did you mean max_points"),
+        (["-p", "tf_rat:=3"], "did you mean tf_rate"),
+        (["-p", "tf_rate:=0"], "between 1.0 and 200.0"),
+        (["--params-file", "/no/such.yaml"], "check the path"),
+        (["-p", "map_path"], "name:=value"),
+    ],
+)
+def test_bad_parameters_are_refused(arguments, remedy, tmp_path):
+    with pytest.raises(InputError, match=remedy):
+        configuration_from(arguments, tmp_path)
+
+
+@pytest.mark.parametrize("content", [None, "not a cloud"])
+def test_a_bad_map_ends_the_node_with_status_2(content, tmp_path):
+    if content:
+        (tmp_path / "map.pcd").write_text(content)
+    arguments = ["node", "--ros-args", "-p", f"map_path:={tmp_path / 'map.pcd'}"]
+    ended = subprocess.run([*COMMAND, *arguments], cwd=PROJECT, capture_output=True, text=True, timeout=FIRST_START)
+    (line,) = [line for line in ended.stderr.splitlines() if not line.startswith("[INFO]")]
+    assert ended.returncode == 2 and line.startswith("error: ") and "map.pcd" in line
+
+
+def test_play_loops_a_bag_into_the_node_and_both_end_on_ctrl_c(hall, tmp_path):
+    drive = Drive(hall, 3.0)
+    write_recording(drive, tmp_path)
+    with Rig(drive, map_path=tmp_path / "map.pcd") as rig:
+        rig.ready()
+        with subprocess.Popen([*COMMAND, "play", tmp_path / "bag", "--rate", "2", "--loop"], cwd=PROJECT) as player:
+            try:
+                rig.wait(lambda: "clock_jump" in rig.log and len(rig.listener.poses) > 40)
+            finally:
+                player.send_signal(signal.SIGINT)
+        rig.process.send_signal(signal.SIGINT)
+        rig.wait(lambda: rig.status["reason"] == "shut down")
+        assert (player.returncode, rig.process.wait(10)) == (130, 0)
+    for stamp, *pose in rig.listener.poses:
+        assert rig.error(round(stamp * 1e9), se3.from_xyz_quaternion(pose)) < 0.1
+
+
+def test_large_best_effort_clouds_arrive_with_the_shipped_dds_profile(hall, hall_map, tmp_path):
+    """Fast DDS reads its profile once in a process, so the driver needs one of its own."""
+    profile = str(PROJECT / "config/fastdds.xml")
+    environment = {**os.environ, "FASTDDS_DEFAULT_PROFILES_FILE": profile, "FASTRTPS_DEFAULT_PROFILES_FILE": profile}
+    with Rig(Drive(hall, 3.0, (lidar(128, 1024),)), map_path=hall_map, sensor_reliability="best_effort") as rig:
+        write_recording(rig.ready().drive, tmp_path)
+        with subprocess.Popen([*COMMAND, "play", tmp_path / "bag", "--loop"], cwd=PROJECT, env=environment) as player:
+            try:
+                rig.wait(lambda: len(rig.listener.poses) >= 15)
+            finally:
+                player.kill()
+        assert int(rig.status["missed_scans"]) < 8
+
+
+def test_the_demo(tmp_path, capsys):
+    assert main(["demo", "--rate", "2", "--picture", str(tmp_path / "demo.png")]) == 0
+    printed = capsys.readouterr().out
+    assert "lost" in printed.split("carried")[1] and ", 0 wrong" in printed and "found again" in printed
+    assert Image.open(tmp_path / "demo.png").size == (900, 360)
