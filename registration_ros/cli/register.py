@@ -32,7 +32,7 @@ def register(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], 
     add = parser.add_argument_group("tuning").add_argument
     add("--cutoff", type=float, metavar="D", help="greatest distance between paired points (default: 2.5 voxels)")
     add("--iterations", type=int, metavar="N", help="local methods and cpd: most iterations at each level")
-    add("--levels", type=int, metavar="N", help="local methods: coarse-to-fine levels (default: 3; 1 with --cutoff)")
+    add("--levels", type=int, metavar="N", help="local methods: coarse-to-fine levels (default: 4; 1 with --cutoff)")
     add("--kernel", type=str.lower, choices=KERNEL_NAMES, metavar="K", help=f"local methods: {', '.join(KERNEL_NAMES)}")
     add("--trim", type=float, metavar="SHARE", help="local methods, goicp and cpd: share of pairs to leave out")
     add("--time-limit", type=float, metavar="S", help="goicp: seconds to search (default: 30)")

@@ -27,6 +27,7 @@ def plot_alignment(path: Path, source: np.ndarray, target: np.ndarray, result: R
             for points, label in ((target, "target"), (moved, "source")):
                 axes.plot(points[:, 0], points[:, upright], ".", markersize=1, alpha=0.5, label=label, rasterized=True)
             axes.set_aspect("equal", "datalim")
+            axes.locator_params(nbins=5)
     figure.axes[0].legend(markerscale=10, loc="upper right")
     if result.errors:
         figure.add_subplot(grid[:, 2], xlabel="iteration", ylabel="RMS residual").plot(result.errors, ".-")

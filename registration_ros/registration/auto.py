@@ -13,7 +13,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.registration.evidence import Evidence, weigh
 from registration_ros.registration.matching import subset
 from registration_ros.registration.metrics import point_error
-from registration_ros.registration.prepared import Pair
+from registration_ros.registration.prepared import Pair, Prepared
 from registration_ros.registration.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.registration.verdict import judge
 
@@ -26,7 +26,7 @@ class Outcome:
     T_target_source: np.ndarray
     reason: str
     evidence: Evidence
-    rivals: list[np.ndarray]  # other poses that were tried, best first
+    rivals: list[np.ndarray]  # other poses that were tried
 
 
 def decide(
@@ -54,8 +54,9 @@ def search(pair: Pair, hints: Sequence[np.ndarray] = (), answer: np.ndarray | No
     fits = [_fit(target.surface, few, guess, 2.0) for guess in guesses or [np.eye(4)]]
     tried = sorted((weigh(source, target, T) for T in fits), key=lambda evidence: -evidence.score)
     own = weigh(source, target, polish(pair, tried[0].T) if answer is None else pair.to_local(answer))
+    tried += [weigh(source, target, _fit(target.surface, few, turn @ own.T, 2.0)) for turn in _symmetries(target)]
     rivals = [rival for rival in tried if point_error(few, rival.T, own.T) > _APART]
-    reason = judge(own, rivals)
+    reason = judge(own, rivals, min(len(source.surface), len(target.surface)))
     if answer is not None and reason == "accepted" and point_error(few, polish(pair, own.T), own.T) > _SETTLED:
         reason = "poor fit"
     T_target_source = pair.from_local(own.T) if answer is None else answer
@@ -73,6 +74,19 @@ def polish(pair: Pair, T: np.ndarray, reach: float = 0.0) -> np.ndarray:
         gaps = moved - surface.patches.take(surface.nearest(moved), axis=0)[:, :3]
         T = _fit(surface, points.compress(np.einsum("ij,ij->i", gaps, gaps) < 0.7**2, axis=0), T, 0.0, 0.4)
     return T
+
+
+def _symmetries(cloud: Prepared) -> list[np.ndarray]:
+    """Turns about its principal axes that leave the cloud roughly in place. Sparse descriptors would miss them."""
+    points = cloud.points[subset(len(cloud.points), 2000)]
+    centre, few, turns = points.mean(axis=0), points[subset(len(points), 100)], []
+    for axis in np.linalg.eigh(np.cov(points.T))[1].T:
+        for fold in (2, 3, 5, 7):
+            turn = se3.exp(np.concatenate([np.zeros(3), axis * 2 * np.pi / fold]))
+            turn[:3, 3] = centre - turn[:3, :3] @ centre
+            if np.count_nonzero(cloud.surface.nearest(se3.transform(turn, few)) >= 0) > 0.65 * len(few):
+                turns.append(turn)
+    return turns
 
 
 def _fit(surface: Surface, points: np.ndarray, guess: np.ndarray, reach: float, noise: float = 1.0) -> np.ndarray:

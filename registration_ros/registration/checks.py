@@ -52,6 +52,9 @@ def checked_transform(T: Any, name: str) -> np.ndarray:
 
 
 def _on_a_line(points: np.ndarray) -> bool:
-    offsets = points - points[0]
+    offsets = points - np.median(points, axis=0)
+    lengths = np.linalg.norm(offsets, axis=1, keepdims=True)
+    if lengths.any():  # next to one far stray, any cloud would look like a line
+        offsets /= np.maximum(lengths, np.median(lengths[lengths > 0]))
     spread = np.linalg.eigvalsh(offsets.T @ offsets)
-    return bool(spread[1] <= 1e-12 * spread[2])
+    return bool(spread[1] <= 1e-10 * spread[2])

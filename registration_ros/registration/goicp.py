@@ -96,7 +96,7 @@ class _Search:
     def descend(self, T: np.ndarray) -> None:
         T = self.icp.fit(self.few, T, math.inf, 20, self.trim).T_target_source
         if self._error(T) < 1.3 * self.error:
-            T = self.icp.fit(self.source, T, math.inf, 50, self.trim).T_target_source
+            T = self.icp.fit(self.source, T, math.inf, 200, self.trim).T_target_source
             if (error := self._error(T)) < self.error:
                 self.T, self.error = T, error
 

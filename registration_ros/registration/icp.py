@@ -26,6 +26,7 @@ KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tukey": lambda r: np.maximum(1 - r**2, 0) ** 2,
     "welsch": lambda r: np.exp(-(r**2) / 2),
 }
+_LONGEST_STEP = 0.3  # in RMS radii; the linear model overshoots beyond it
 _FLATNESS = 1e-3  # GICP's variance across a surface, over that along it
 
 
@@ -79,7 +80,8 @@ class Icp:
             errors.append(math.sqrt((residuals**2).mean()))
             T, before = step @ T, moved
             moved = se3.transform(T, source)
-            if np.abs(moved - before).max() < 1e-3 * self.voxel:
+            cycling = any(math.isclose(errors[-1], earlier, rel_tol=1e-6) for earlier in errors[-9:-1])
+            if cycling or np.abs(moved - before).max() < 1e-3 * self.voxel:
                 break
         return Descent(T, tuple(errors))
 
@@ -102,6 +104,7 @@ def _gauss_newton(points: np.ndarray, partners: np.ndarray, metrics: np.ndarray)
     jacobians[:, :, 3:] = np.cross((points - centre)[:, None, :] / size, np.eye(3))
     weighted = (metrics @ jacobians).reshape(-1, 6).T
     step = np.linalg.lstsq(weighted @ jacobians.reshape(-1, 6), weighted @ (partners - points).ravel(), rcond=1e-9)[0]
+    step *= min(1.0, _LONGEST_STEP * size / (np.linalg.norm(step) + 1e-300))
     step[3:] /= size
     T = se3.exp(step)
     T[:3, 3] += centre - T[:3, :3] @ centre

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import as_rows
 from registration_ros.registration.fpfh import Features
 
@@ -24,6 +27,15 @@ def match(source: Features, target: Features, mutual: bool = True, limit: int | 
         reached, which = np.unique(nearest, return_inverse=True)
         return matches[_nearest(target.descriptors[reached], source.descriptors)[which] == chosen]
     return matches
+
+
+def match_elsewhere(source: Features, target: Features, T: np.ndarray, apart: float, limit: int) -> np.ndarray:
+    """For `limit` source keypoints, the nearest descriptor that lies farther than `apart` from where T puts them."""
+    chosen = subset(len(source.points), limit)
+    barred = target.tree.query_ball_point(se3.transform(T, source.points[chosen]), apart, return_sorted=False)
+    queries = np.repeat(np.arange(len(chosen)), [len(rows) for rows in barred])
+    pairs = np.array([queries, np.fromiter(itertools.chain.from_iterable(barred), np.int64)])
+    return np.column_stack([chosen, _nearest(source.descriptors[chosen], target.descriptors, pairs)])
 
 
 def subset(count: int, limit: int) -> np.ndarray:
@@ -64,8 +76,8 @@ def tuple_test(
     return passed[:limit].ravel()
 
 
-def _nearest(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """By matrix products, which beat a tree in this many dimensions."""
+def _nearest(queries: np.ndarray, rows: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
+    """By matrix products, which beat a tree in this many dimensions. `barred` has columns of (query, row) to skip."""
     queries = np.column_stack([queries, np.ones(len(queries), np.float32)])
     best, nearest = np.full(len(queries), -np.inf, np.float32), np.zeros(len(queries), np.int64)
     for first in range(0, len(rows), _BLOCK):
@@ -73,6 +85,10 @@ def _nearest(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         columns = np.vstack([block.T, -0.5 * np.einsum("ij,ij->i", block, block)])
         for start in range(0, len(queries), 128):
             scores = queries[start : start + 128] @ columns
+            if barred is not None:
+                query, row = barred[0] - start, barred[1] - first
+                here = (query >= 0) & (query < len(scores)) & (row >= 0) & (row < len(block))
+                scores[query[here], row[here]] = -np.inf
             top = scores.argmax(axis=1)
             score = scores[np.arange(len(top)), top]
             better = np.flatnonzero(score > best[start : start + 128])

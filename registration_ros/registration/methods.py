@@ -35,7 +35,7 @@ def descend(source: np.ndarray, target: np.ndarray, T: np.ndarray, voxel: float,
     """A local method. A given cutoff means the textbook's single level, unless levels are asked for too."""
     cutoff, errors = options.cutoff or CUTOFF * voxel, list[float]()
     source, target = voxel_centroids(source, voxel), voxel_centroids(target, voxel)
-    for level in reversed(range(options.levels or (1 if options.cutoff else 3))):
+    for level in reversed(range(options.levels or (1 if options.cutoff else 4))):
         size = voxel * 2**level
         moving, fixed = (voxel_centroids(points, size) for points in (source, target))
         if level and min(len(moving), len(fixed)) < 50:  # too coarse to have a shape: only widen the cutoff

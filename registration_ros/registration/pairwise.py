@@ -57,7 +57,8 @@ def register_points(
     if features is not None:
         _check_features(features, options.method)
     natural = choose_voxel(source, target)
-    pair = Pair(source, target, float(options.voxel or natural))
+    # The local methods have no finer fit after them, so they start from smaller voxels.
+    pair = Pair(source, target, float(options.voxel or natural / (2 if options.method in LOCAL_METHODS else 1)))
     answer = None
     if options.method != "auto":
         answer = _solve(source, target, pair, hints[0] if hints else np.eye(4), options, features)

@@ -10,7 +10,7 @@ import numpy as np
 from registration_ros.jit import kernel, leaf
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.kabsch import fit_pairs
-from registration_ros.registration.matching import match, matched_points, subset
+from registration_ros.registration.matching import match, match_elsewhere, matched_points, subset
 
 _TOLERANCE = 1.5  # voxels between the ends of a match that counts as right
 _DISTINCT = 5.0  # voxels, RMS over the source, between poses that count as rivals
@@ -36,11 +36,17 @@ def propose(
     poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(4 * count, 48) if dense else count, seed)
     if not len(poses):
         return []
+    if count > 1 and inliers[0] > 0.3 * len(rows):
+        # Copies of one cloud match point for point, which would hide every symmetry.
+        rows = match_elsewhere(source, target, poses[0], 3 * voxel, 400)
+        others, votes = ransac(source.points[rows[:, 0]], target.points[rows[:, 1]], _TOLERANCE * voxel, 16, seed)
+        poses, inliers = np.vstack([poses, others]), np.concatenate([inliers, votes])
     sample = source.points[subset(len(source.points), 128)]
     distances = target.tree.query(_move(poses, sample), distance_upper_bound=2 * voxel)[0]
     overlap = np.maximum(1 - (distances / (2 * voxel)) ** 2, 0).mean(axis=1)
     order = np.argsort(-(overlap**2 * np.sqrt(inliers) if dense else inliers), kind="stable")
-    return [Proposal(poses[k], int(inliers[k]), float(overlap[k])) for k in order[:count]]
+    order = order[distinct(poses[order], sample, _DISTINCT * voxel, count)]
+    return [Proposal(poses[k], int(inliers[k]), float(overlap[k])) for k in order]
 
 
 def ransac(

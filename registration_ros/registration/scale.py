@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
+from registration_ros.errors import InputError
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.matching import subset
 
 _KEYPOINTS = 1500  # in the smaller cloud: enough to describe its shape, and no more
 _MOST_KEYPOINTS = 200_000  # in the larger one
+_MOST_UNEQUAL = 80  # beyond this, the smaller is left with a few dozen
 
 
 def choose_voxel(source: np.ndarray, target: np.ndarray) -> float:
-    small, large = sorted(_voxel_for(points, min(_KEYPOINTS, 0.6 * len(points))) for points in (source, target))
+    small, large = sorted(_voxel_for(points) for points in (source, target))
+    if large > _MOST_UNEQUAL * small:
+        raise InputError(
+            f"one cloud is about {large / small:.0f} times as wide as the other; "
+            "give both in the same unit, or crop the larger to the part that matters"
+        )
     return max(small, large * (_KEYPOINTS / _MOST_KEYPOINTS) ** 0.5)
 
 
-def _voxel_for(points: np.ndarray, count: float) -> float:
-    """The size at which the points fill about `count` voxels."""
+def _voxel_for(points: np.ndarray) -> float:
+    """The size at which the points fill about _KEYPOINTS voxels, or if they are few, begin to share voxels."""
     sample = points.take(subset(len(points), 8 * _KEYPOINTS), axis=0)
     few = sample[:: len(sample) // 500 + 1]
     radii = np.linalg.norm(few - few[len(few) // 2], axis=1)
     radius = float(np.median(radii[radii > 0]) if radii.any() else np.ptp(points, axis=0).max())
+    count = min(_KEYPOINTS, 0.6 * len(voxel_centroids(sample, 1e-6 * radius)))  # repeated points count once
     voxel = 2 * radius / count**0.5
     for _ in range(8):
         ratio = len(voxel_centroids(sample, voxel)) / count

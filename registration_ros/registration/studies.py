@@ -19,7 +19,7 @@ from registration_ros.registration.scale import choose_voxel
 
 class BasinPoint(NamedTuple):
     angle: float  # of the initial error
-    success: float  # share of trials that ended within a voxel, RMS, of the truth
+    success: float  # share of trials that ended within the clouds' natural voxel size, RMS, of the truth
 
 
 class VoxelPoint(NamedTuple):
@@ -39,7 +39,7 @@ def basin(
     """
     random, placed, points = np.random.default_rng(0), se3.transform(T_true, source), []
     centre, radius = placed.mean(axis=0), math.sqrt(placed.var(axis=0).sum())
-    few = placed[subset(len(placed), 1000)]
+    few, voxel = placed[subset(len(placed), 1000)], choose_voxel(source, target)
     for angle in np.radians([0, 10, 20, 30, 45, 60, 90, 135, 180]).tolist():
         successes = 0
         for _ in range(trials):
@@ -47,7 +47,7 @@ def basin(
             error = se3.exp(angle * np.concatenate([radius / 4 * shift, axis]))
             error[:3, 3] += centre - error[:3, :3] @ centre
             result = register_points(se3.transform(error, placed), target, options)
-            successes += point_error(few, result.transform @ error, np.eye(4)) < result.voxel
+            successes += point_error(few, result.transform @ error, np.eye(4)) < voxel
         points.append(BasinPoint(angle, successes / trials))
     return points
 

@@ -12,6 +12,7 @@ from registration_ros.registration.kabsch import fit_pairs, nearest_rotation
 from registration_ros.registration.matching import matched_points
 
 MAX_MATCHES = 5000  # memory grows with their number squared
+_CLIQUES = 6
 
 
 def teaser(
@@ -33,19 +34,29 @@ def teaser(
     factor, apart = 1.0, before > 0
     if scale and apart.any():
         factor = _vote(after[apart] / before[apart], 2 * tolerance / before[apart])
-    clique = maximum_clique(squareform(np.abs(after - factor * before) <= 2 * tolerance))
-    if len(clique) < 3:
-        return None
-    a, b = factor * source[clique], target[clique]
-    # Differences between matches do not depend on the translation.
-    steps = range(1, min(len(clique), 6))
-    edges = (np.vstack([points - np.roll(points, step, axis=0) for step in steps]) for points in (a, b))
-    shifts = b - a @ _rotation(next(edges), next(edges), 2 * tolerance).T
-    shift = [_vote(shifts[:, k], np.full(len(clique), tolerance)) for k in range(3)]
-    inliers = clique[np.linalg.norm(shifts - shift, axis=1) <= 2 * tolerance]
+    stretch, inliers = np.abs(after - factor * before), np.zeros(0, int)
+    # Wrong matches can form the largest clique by chance. They then fit no rigid motion, and the next is tried.
+    # Right ones may stretch by twice the tolerance but seldom do, and a tighter graph has fewer such chances.
+    for joined in (squareform(stretch <= bound) for bound in (tolerance, 2 * tolerance)):
+        for _ in range(_CLIQUES):
+            clique = maximum_clique(joined, 300_000)
+            if len(clique) <= max(len(inliers), 2):
+                break
+            R, shift = _motion(factor * source[clique], target[clique], tolerance)
+            gaps = np.linalg.norm(factor * source @ R.T + shift - target, axis=1)
+            inliers = max(inliers, np.flatnonzero(gaps <= 1.25 * tolerance), key=len)
+            joined[np.ix_(clique, clique)] = False
     if len(inliers) < 3:
         return None
     return fit_pairs(source[inliers], target[inliers], np.ones(len(inliers)), scale), inliers
+
+
+def _motion(source: np.ndarray, target: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rotation, from differences between matches, which no translation changes; then the translation by axis."""
+    steps = range(1, min(len(source), 6))
+    a, b = (np.vstack([points - np.roll(points, step, axis=0) for step in steps]) for points in (source, target))
+    R = _rotation(a, b, 2 * tolerance)
+    return R, np.array([_vote(shifts, np.full(len(shifts), tolerance)) for shifts in (target - source @ R.T).T])
 
 
 def _vote(values: np.ndarray, bounds: np.ndarray) -> float:
