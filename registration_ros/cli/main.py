@@ -16,6 +16,7 @@ from registration_ros.errors import InputError
 # Each function adds its arguments to a parser, and returns what runs the command and gives the exit status.
 COMMANDS = {
     "localize": ("localize:localize", "replay a bag offline, and write its trajectory and a report"),
+    "map": ("map:map_command", "build a map from a drive, or bring an old one up to date"),
     "register": ("register:register", "align two point clouds, and say whether to trust the result"),
     "inspect": ("inspect:inspect", "say what a bag or a cloud holds, and what would stop it from working"),
     "demo": ("ros_commands:demo", "drive a simulated forklift past the real node, and score it against the truth"),

@@ -1,0 +1,100 @@
+"""A map's folder: map.pcd, and the same map as a Nav2 occupancy grid in map.pgm and map.yaml."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from registration_ros.errors import InputError
+from registration_ros.geometry import se3
+from registration_ros.io.atomic import atomic_write, prepare_folder, write_text
+from registration_ros.io.cloud_files import read_cloud, write_cloud
+from registration_ros.io.occupancy import GridFile, _shades, is_grid, read_grid_file
+from registration_ros.mapping.site_map import OldMap, SiteMap
+
+_NAMES = ("map.pgm", "map.yaml", "map.pcd")
+_OCCUPIED, _UNKNOWN, _FREE = 0, 205, 254
+_GRID = """image: map.pgm
+mode: trinary
+resolution: {:g}
+origin: [{:.4f}, {:.4f}, 0.0]
+negate: 0
+occupied_thresh: 0.65
+free_thresh: 0.196
+"""
+
+
+def write_map(folder: Path, site: SiteMap) -> None:
+    plan = site.plan
+    shades = np.full(plan.free.shape, _UNKNOWN, np.uint8)
+    shades[plan.free], shades[plan.occupied] = _FREE, _OCCUPIED
+    write_cloud(folder / "map.pcd", site.points)
+    with atomic_write(folder / "map.pgm") as file:
+        file.write(b"P5\n%d %d\n255\n" % shades.shape[::-1] + shades[::-1].tobytes())
+    write_text(folder / "map.yaml", _GRID.format(plan.resolution, *plan.corner))
+
+
+@contextlib.contextmanager
+def map_folder(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
+    """A hidden folder to write into. Its files move to `path` together, once the block ends without an exception."""
+    _refuse_to_replace(Path(path), overwrite)
+    folder = prepare_folder(path)
+    draft = prepare_folder(folder / f".map.{os.urandom(4).hex()}.part")
+    try:
+        yield draft
+        if any(draft.iterdir()):
+            _refuse_to_replace(folder, overwrite)  # one may have appeared during a long run
+            _publish(draft, folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _refuse_to_replace(folder: Path, overwrite: bool) -> None:
+    for name in _NAMES[::-1]:
+        if os.path.lexists(folder / name) and not overwrite:
+            raise InputError(f"{folder / name} exists; choose another --out, or add --overwrite to replace that map")
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    def move() -> None:
+        for file in sorted(draft.iterdir(), key=lambda file: file.name in _NAMES):
+            file.replace(folder / file.name)
+
+    for file in draft.iterdir():
+        if (folder / file.name).is_dir():
+            raise InputError(f"cannot write {folder / file.name}: it is a folder; move it, or choose another --out")
+    try:
+        move()
+    except KeyboardInterrupt:  # renames need no space and next to no time, so the set is completed first
+        move()
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write into {folder}: {error.strerror}; choose another --out") from None
+
+
+def read_old_map(path: str | Path, cell: float) -> OldMap:
+    """A cloud with the grid of the same name beside it, if there is one; or a grid alone."""
+    if is_grid(path):
+        grid = read_grid_file(path)
+        return OldMap(_centres(grid, True), _centres(grid, False), cell)
+    beside = Path(path).with_suffix(".yaml")
+    free = np.zeros((0, 3))
+    with contextlib.suppress(InputError):  # absent, or no grid: the cloud's floor then says what is free
+        free = _centres(read_grid_file(beside), False)
+    return OldMap(read_cloud(path), free, cell)
+
+
+def _centres(grid: GridFile, occupied: bool) -> np.ndarray:
+    shades = _shades(grid.image)
+    levels = np.arange(256)
+    occupancy = levels / 100 if grid.mode == "raw" else (levels if grid.negate else 255 - levels) / 255
+    chosen = (occupancy > grid.occupied_thresh) & (occupancy <= 1) if occupied else occupancy < grid.free_thresh
+    rows, columns = np.nonzero((chosen & (levels != _UNKNOWN))[shades])
+    x, y, yaw = grid.origin
+    centres = np.column_stack([columns + 0.5, rows + 0.5, 0 * rows]) * grid.resolution
+    return se3.transform(se3.from_xyz_rpy([x, y, 0, 0, 0, yaw]), centres)
