@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 from nav_msgs.msg import Odometry
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.task import Future
@@ -74,7 +74,8 @@ def node_cpu(seconds: float = 20.0) -> NodeCpu:
 
 
 def _cpu_seconds(children: list[subprocess.Popen[bytes]]) -> list[float]:
-    return [sum(psutil.Process(child.pid).cpu_times()[:2]) for child in children]
+    stats = [Path(f"/proc/{child.pid}/stat").read_text().rpartition(")")[2].split() for child in children]
+    return [(int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for stat in stats]  # user and system
 
 
 @contextlib.contextmanager

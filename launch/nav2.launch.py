@@ -1,9 +1,11 @@
 """The localizer in AMCL's place. It replaces nav2_bringup's localization_launch.py; see docs/nav2.md."""
 
+from pathlib import Path
+
 from launch.actions import DeclareLaunchArgument, GroupAction, IncludeLaunchDescription
 from launch.conditions import IfCondition
 from launch.launch_description_sources import PythonLaunchDescriptionSource
-from launch.substitutions import LaunchConfiguration, ThisLaunchFileDir
+from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node, PushRosNamespace, SetParameter
 
 from launch import LaunchDescription
@@ -34,7 +36,7 @@ def generate_launch_description():
             DeclareLaunchArgument("map_server", default_value="true", description="false: it is started elsewhere"),
             DeclareLaunchArgument("use_sim_time", default_value="false", description="true: follow /clock"),
             IncludeLaunchDescription(
-                PythonLaunchDescriptionSource([ThisLaunchFileDir(), "/localizer.launch.py"]),
+                PythonLaunchDescriptionSource(str(Path(__file__).with_name("localizer.launch.py"))),
                 launch_arguments={"amcl_interface": "true"}.items(),
             ),
             GroupAction(map_server, condition=IfCondition(LaunchConfiguration("map_server"))),

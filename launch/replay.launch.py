@@ -1,8 +1,10 @@
 """The localizer on a recorded bag, in simulated time."""
 
+from pathlib import Path
+
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
-from launch.substitutions import LaunchConfiguration, ThisLaunchFileDir
+from launch.substitutions import LaunchConfiguration
 
 from launch import LaunchDescription
 
@@ -15,7 +17,7 @@ def generate_launch_description():
             DeclareLaunchArgument("rate", default_value="1.0", description="Times the recorded speed"),
             DeclareLaunchArgument("delay", default_value="5.0", description="Seconds for the map to load first"),
             IncludeLaunchDescription(
-                PythonLaunchDescriptionSource([ThisLaunchFileDir(), "/localizer.launch.py"]),
+                PythonLaunchDescriptionSource(str(Path(__file__).with_name("localizer.launch.py"))),
                 launch_arguments={"use_sim_time": "true", "save_pose": "false"}.items(),
             ),
             ExecuteProcess(

@@ -38,10 +38,10 @@ _SLOW_TICKS = 5  # of those, between the jobs that can wait
 
 
 class LocalizerNode(LifecycleNode):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, map_expected: bool = False) -> None:
         super().__init__("localizer", context=context)
         _LIBRARY_LOG.handlers = [_ToRosLog(self)]
-        self.configuration = configuration = declare_parameters(self)
+        self.configuration = configuration = declare_parameters(self, map_expected)
         clouds, scans, odometry = topics_of(configuration.localizer)
         for topic in (*clouds, *scans, odometry):
             resolved(self, topic)
@@ -101,6 +101,14 @@ class LocalizerNode(LifecycleNode):
 
     on_shutdown = on_error = on_cleanup
 
+    def _LifecycleNodeMixin__change_state(self, transition_id: int) -> TransitionCallbackReturn:
+        """Up to Jazzy, rclpy lets a request for an impossible transition end the process."""
+        try:
+            return super()._LifecycleNodeMixin__change_state(transition_id)  # type: ignore[misc, unused-ignore]
+        except RuntimeError:
+            self.get_logger().error("that transition is not possible now; under a manager, set autostart to false")
+            return TransitionCallbackReturn.ERROR
+
     def close(self) -> None:
         """The last word is that the vehicle is not localized."""
         self._loader.cancel()
@@ -151,10 +159,7 @@ class LocalizerNode(LifecycleNode):
                 if self.session:
                     self.session.set_map(loaded.prior)
             else:
-                self.get_logger().warning(
-                    "map_path is not set, so the map frame is wherever the vehicle starts; if a parameter file "
-                    f"sets it, name the file's section /** or {self.get_fully_qualified_name()}"
-                )
+                self.get_logger().warning("map_path is not set, so the map frame is wherever the vehicle starts")
         if not self._loader.busy:
             self._map_id = self.configuration.node.map_id
 
@@ -237,8 +242,9 @@ def run(arguments: Sequence[str]) -> None:
     with contextlib.ExitStack() as stack:
         with tempfile.TemporaryDirectory() as scratch:
             context = stack.enter_context(runtime.ros_context(for_ros(arguments, Path(scratch))))
+            map_expected = any(b"map_path:" in copy.read_bytes() for copy in Path(scratch).iterdir())
         stack.callback(_LIBRARY_LOG.handlers.clear)
-        node = LocalizerNode(context)
+        node = LocalizerNode(context, map_expected)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(node, "stopping", True))
             stack.callback(signal.signal, number, signal.SIG_DFL)  # a second one need not wait for a worker

@@ -36,9 +36,14 @@ class Configuration:
         return Configuration(self.localizer.updated(rest), self.node.updated(of_node))
 
 
-def declare_parameters(node: Node) -> Configuration:
+def declare_parameters(node: Node, map_expected: bool = False) -> Configuration:
+    """`map_expected`: a parameter file has a map_path. ROS skips a section whose name is not the node's, in silence."""
     # rclpy shows undeclared overrides nowhere else, and a misspelt name must not pass in silence.
-    configuration = Configuration().updated(_ours(list(node._parameter_overrides.values())))
+    given = _ours(list(node._parameter_overrides.values()))
+    if map_expected and "map_path" not in given:
+        name = node.get_fully_qualified_name()
+        raise InputError(f"the parameter file's map_path is for another node; name its section /** or {name}")
+    configuration = Configuration().updated(given)
     values = dataclasses.asdict(configuration.localizer) | dataclasses.asdict(configuration.node)
     for name, definition in _DEFINITIONS.items():
         value = (list(values[name]) or [""]) if definition.item else values[name]

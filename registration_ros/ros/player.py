@@ -99,4 +99,9 @@ def _as_cdr(bag: Bag, types: Mapping[str, str]) -> Iterator[tuple[int, str, byte
 
     store = get_typestore(Stores.LATEST)
     for time_ns, topic, raw in bag.messages(list(types)):
-        yield time_ns, topic, bytes(store.ros1_to_cdr(raw, types[topic]) if bag.topics[topic].ros1 else raw)
+        try:
+            data = bytes(store.ros1_to_cdr(raw, types[topic]) if bag.topics[topic].ros1 else raw)
+        except Exception:  # damaged bytes can raise anything
+            logging.getLogger("registration_ros").warning(f"skipped a message on {topic} that cannot be converted")
+            continue
+        yield time_ns, topic, data

@@ -217,6 +217,23 @@ def test_map_swaps(rig, hall_map, tmp_path):
     assert max(rig.track()) < 0.1
 
 
+def test_rival_places_are_shown_until_a_click_chooses_one(rig, hall_map, tmp_path):
+    survey = read_cloud(hall_map)
+    write_cloud(tmp_path / "twins.pcd", np.vstack([survey, survey + np.array([48.0, 0, 0])]))
+    assert rig.set(map_path=str(tmp_path / "twins.pcd")).successful
+    rig.drive_until(lambda: rig.status["map_id"] == "twins")
+    rig.call(Empty, "reinitialize_global_localization")
+    with rig.hearing(MarkerArray, "localizer/markers") as markers:
+        rig.drive_until(lambda: markers and sum(marker.ns == "hypotheses" for marker in markers[-1].markers) >= 2)
+    assert (rig.status["state"], rig.status["localized"]) == ("ambiguous", "false")
+    with rig.publisher(PoseWithCovarianceStamped, "initialpose") as publisher:
+        publisher.publish(hint(rig.drive.truth_at(rig.now_ns), "map_origin"))
+        assert max(rig.track()) < 0.1
+    assert rig.set(map_path=str(hall_map)).successful
+    rig.drive_until(lambda: rig.status["map_id"] == "hall")
+    assert max(rig.track()) < 0.1
+
+
 def test_set_initial_pose_service(rig):
     services = pytest.importorskip("nav2_msgs.srv", reason="nav2_msgs comes with Nav2")
     rig.track()

@@ -2,6 +2,10 @@
 
 import pytest
 from geometry_msgs.msg import PoseWithCovarianceStamped
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Bool
 from vehicle_rig import Rig
 
@@ -13,7 +17,7 @@ from registration_ros.simulation.drive import Drive
 
 def test_managed_start_pause_reset_and_restart(hall, hall_map, ros_home, tmp_path):
     drive = Drive(hall, 300.0, speed=0.3)
-    with Rig(drive, "truck", map_path=tmp_path / "absent.pcd", autostart="false") as rig:
+    with Rig(drive, "truck", map_path=tmp_path / "absent.pcd", autostart="false", sensor_reliability="reliable") as rig:
         rig.wait(lambda: rig.status.get("reason") == "to be configured" and "no_clock" in rig.status["faults"])
         assert not rig.transition("configure")
         rig.wait(lambda: "no map file" in rig.status.get("fault.bad_map", ""))
@@ -26,6 +30,14 @@ def test_managed_start_pause_reset_and_restart(hall, hall_map, ros_home, tmp_pat
             publisher.publish(hint)
             assert rig.transition("activate")
             assert max(rig.ready().track()) < 0.1
+
+        driver = rig.node.create_publisher(PointCloud2, "points", qos_profile_sensor_data)
+        rig.wait(lambda: "set sensor_reliability to auto" in rig.status.get("fault.qos_mismatch", ""))
+        rig.node.destroy_publisher(driver)
+
+        assert not rig.transition("configure")  # as a manager asks of a node that has started itself
+        request = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_CONFIGURE))
+        assert not rig.call(ChangeState, "localizer/change_state", request).success
 
         for pause, resume in ((["deactivate"], ["activate"]), (["deactivate", "cleanup"], ["configure", "activate"])):
             assert all(map(rig.transition, pause))

@@ -67,6 +67,20 @@ def test_bad_parameters_are_refused(arguments, remedy, tmp_path):
         configuration_from(arguments, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# Truck\n/**:\n  ros__parameters:\n    max_range:\n", "line 4: max_range has no value"),
+        ("/**:\n  ros_parameters:\n    max_range: 30\n", "two underscores"),
+        ("/**:\n\tros__parameters:\n", "not valid YAML.*line 2"),
+    ],
+)
+def test_a_faulty_parameter_file_is_refused_by_its_own_name(text, cause, tmp_path):
+    (tmp_path / "truck.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"/truck.yaml.*{cause}"):
+        configuration_from(["--params-file", str(tmp_path / "truck.yaml")], tmp_path)
+
+
 @pytest.mark.parametrize("content", [None, "not a cloud"])
 def test_a_bad_map_ends_the_node_with_status_2(content, tmp_path):
     if content:
@@ -75,6 +89,13 @@ def test_a_bad_map_ends_the_node_with_status_2(content, tmp_path):
     ended = subprocess.run([*COMMAND, *arguments], cwd=PROJECT, capture_output=True, text=True, timeout=FIRST_START)
     (line,) = [line for line in ended.stderr.splitlines() if not line.startswith("[INFO]")]
     assert ended.returncode == 2 and line.startswith("error: ") and "map.pcd" in line
+
+
+def test_a_map_in_a_section_for_another_node_is_not_passed_over(tmp_path):
+    (tmp_path / "truck.yaml").write_text("localizer:\n  ros__parameters:\n    map_path: hall.pcd\n")
+    arguments = ["node", "--ros-args", "-r", "__ns:=/truck", "--params-file", tmp_path / "truck.yaml"]
+    ended = subprocess.run([*COMMAND, *arguments], cwd=PROJECT, capture_output=True, text=True, timeout=FIRST_START)
+    assert ended.returncode == 2 and "/** or /truck/localizer" in ended.stderr
 
 
 def test_play_loops_a_bag_into_the_node_and_both_end_on_ctrl_c(hall, tmp_path):

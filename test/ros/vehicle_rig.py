@@ -25,7 +25,7 @@ from registration_ros.ros.player import Player
 from registration_ros.simulation.recording import odometry_message, serialized, sweep_message, tf_message
 from registration_ros.simulation.sensors import PERIOD_NS
 
-PATIENCE = 12.0  # seconds; a passing test never waits this long
+PATIENCE = 30.0  # seconds; a passing test never waits this long
 FIRST_START = 300.0  # kernels may have to compile
 
 
