@@ -7,6 +7,8 @@ from collections import deque
 
 from registration_ros.localization.frames import JUMP_NS
 
+_OUTAGE_NS = 5 * 10**9  # a longer gap is an outage or a step of the clock, not lost messages
+
 
 class Order(enum.Enum):
     NEXT = enum.auto()
@@ -19,6 +21,7 @@ class Cadence:
         self.last_ns: int | None = None
         self.period_ns = 0
         self.missed = 0  # just before the last message
+        self.excused = 0  # messages since the last one that came, but unreadable
         self._intervals: deque[int] = deque(maxlen=9)
         self._late_ns: int | None = None
 
@@ -33,9 +36,9 @@ class Cadence:
             order = Order.JUMPED
         elif self.last_ns is not None:
             interval = stamp_ns - self.last_ns
-            if len(self._intervals) > 2:
-                self.missed = max(0, int(interval / self.period_ns + 0.3) - 1)
+            if len(self._intervals) > 2 and interval < _OUTAGE_NS:
+                self.missed = max(0, int(interval / self.period_ns + 0.3) - 1 - self.excused)
             self._intervals.append(interval)
             self.period_ns = sorted(self._intervals)[(len(self._intervals) - 1) // 2]
-        self.last_ns, self._late_ns = stamp_ns, None
+        self.last_ns, self._late_ns, self.excused = stamp_ns, None, 0
         return order

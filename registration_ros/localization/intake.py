@@ -68,6 +68,11 @@ class Intake:
         self._queue.append(Skipped(stamp_ns, reason))
         self._news = True
 
+    def excuse(self, source: str) -> None:
+        """A message came whose stamp is not to be believed, so the gap that it leaves is no loss."""
+        if source in self._cadences:
+            self._cadences[source].excused += 1
+
     def keep_time(self, stamp_ns: int, source: str) -> bool:
         """Count a message's arrival. False if it is late."""
         self._news = True

@@ -8,7 +8,7 @@ from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
-from registration_ros.registration.surface_icp import Fit
+from registration_ros.registration.surface_icp import RANGE, Fit
 from registration_ros.registration.sweep import LEVEL
 
 _RAYS = np.arange(48)
@@ -26,7 +26,11 @@ class Integrity:
         self.surface, self.walls = surface, walls
         self.misfit = 0.0  # share of the last scan's points, floor and ceiling apart, that were off the map
         self._last_seen, self._scans = np.zeros(1 << 16, np.uint8), 0
-        self._usual_novelty = self._through_walls = self._off_map = 0.0
+        self._usual_novelty = self._through_walls = self._impatience = 0.0
+
+    @property
+    def off_map(self) -> bool:
+        return self.misfit > _OFF_MAP
 
     def objection(self, points: np.ndarray, fit: Fit, seconds: float, jolted: bool) -> str:
         """Why trust must end, if it must. A jolt, which is a gap or a poor prediction, lowers the bar."""
@@ -39,9 +43,10 @@ class Integrity:
         self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
         limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0)
         limit = 0.5 if self.walls is None and not jolted else limit
-        if news > limit and self._scans > 1:
+        # A truck can fill a camera's view. With a prior map the pose can be found again; without, it is worth keeping.
+        if news > limit and self._scans > 1 and (jolted or self.walls is not None or not _is_narrow(points)):
             return "the scene changed from one scan to the next"
-        off_map, contradicted = self.misfit > _OFF_MAP, True
+        off_map, contradicted = self.off_map, True
         if self.walls is not None:
             behind = surface.pierced(self.walls, T, points, _RAYS[: len(points)], not off_map).tobytes()
             self._through_walls += 0.2 * (behind.count(WALL) / len(_RAYS) - self._through_walls)
@@ -50,8 +55,12 @@ class Integrity:
             return "rays pass through the map's walls"
         # A truck ahead hides the map, but only a wrong pose sees through it.
         patience = _PATIENCE_CONTRADICTED if contradicted else _PATIENCE_BLOCKED
-        self._off_map = self._off_map + seconds / patience if off_map else 0.0
-        return "the scans no longer lie on the map" if self._off_map > 1 else ""
+        self._impatience = self._impatience + seconds / patience if off_map else 0.0
+        return "the scans no longer lie on the map" if self._impatience > 1 else ""
+
+
+def _is_narrow(points: np.ndarray) -> bool:
+    return bool(np.linalg.norm(((points[:, :3] - points[:, 4:7]) / points[:, RANGE, None]).mean(axis=0)) > 0.7)
 
 
 @kernel

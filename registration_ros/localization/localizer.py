@@ -19,6 +19,7 @@ from registration_ros.localization.faults import Faults
 from registration_ros.localization.intake import ClockJump, Intake, Skipped
 from registration_ros.localization.local_map import LocalMap, local_resolution
 from registration_ros.localization.messages import Cloud, Transform
+from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.relocalizer import Relocalizer
 from registration_ros.localization.scan import Scan, Sweep, prepare
@@ -28,7 +29,7 @@ from registration_ros.registration.surface_icp import Fit
 
 _FEWEST_POINTS = 30
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map
-_LONG_GAP_NS = 500_000_000  # long enough to move a vehicle unseen
+_STEEPEST_TILT = math.radians(20)  # more than any ramp
 _SKIPS_BORNE = 3  # in a row, before the state says so
 
 
@@ -44,11 +45,12 @@ class Localizer:
         self._intake = Intake(settings, self._faults)
         self.frames = self._intake.frames
         self._origin = np.zeros(3) if prior is None else prior.origin
-        self._local: LocalMap | None = None
+        self.local_map: LocalMap | None = None
         self._tracker: Tracker | None = None  # while the pose is trusted
         self._relocalizer: Relocalizer | None = None
         self._hint: tuple[Hint, np.ndarray | None] | None = None  # with T_odom_base at its instant
         self._state, self._reason, self._lost_because = State.WAITING, "for the first scan", ""
+        self._lost_motion: Motion | None = None
         self._last_ns: int | None = None
         self._dropped = self._skips = 0
         self._spent_searching = 0.0
@@ -90,7 +92,8 @@ class Localizer:
     def add_cloud(self, cloud: Cloud, source: str = "") -> None:
         self._intake.add(cloud, source)
 
-    def add_bad_cloud(self, stamp_ns: int, reason: str) -> None:
+    def add_bad_cloud(self, stamp_ns: int, reason: str, source: str = "") -> None:
+        self._intake.excuse(source)
         self._intake.skip(stamp_ns, self._faults.note("bad_cloud", reason))
 
     def add_dropped_cloud(self, stamp_ns: int, source: str = "") -> None:
@@ -142,7 +145,7 @@ class Localizer:
         """Forget all that was learned. The hint is in the map frame."""
         if self._relocalizer is not None:
             self._relocalizer.cancel()
-        self._tracker = self._relocalizer = self._local = None
+        self._tracker = self._relocalizer = self.local_map = self._lost_motion = None
         self._hint, self._lost_because = hint and (hint, T_odom_base), ""
         if self._state is not State.WAITING:
             self._state, self._reason = State.SEARCHING, "starting afresh"
@@ -169,34 +172,39 @@ class Localizer:
         return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")
 
     def _localize(self, sweeps: list[Sweep]) -> Estimate:
-        world, settings, lead = self._prior or self._local, self.settings, sweeps[0].cloud
+        world, settings, lead = self._prior or self.local_map, self.settings, sweeps[0].cloud
         size = world.surface.size if world else local_resolution(lead, settings)
         flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
         most = settings.max_points if self._tracker and self._prior else self.points_wanted
         scan = prepare(sweeps, settings, size, flat, most, self._builds_map, self._intake.odometry.source)
-        if len(scan.points) < _FEWEST_POINTS:
+        after_gap = self._last_ns is not None and scan.stamp_ns - self._last_ns > 1.5 * self._intake.period_ns
+        tracker = self._tracker
+        if len(scan.points) < _FEWEST_POINTS or (tracker is not None and tracker.step(scan, after_gap) is None):
             reason = "the sensor sees next to nothing; uncover it, or check min_range, max_range and exclusion_boxes"
             return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", reason)))
         self._faults.clear("blind")
-        gap_ns = 0 if self._last_ns is None else scan.stamp_ns - self._last_ns
-        self._skips, self._last_ns, period_ns = 0, scan.stamp_ns, self._intake.period_ns
-        after_gap = gap_ns > 1.5 * period_ns
+        self._skips, self._last_ns = 0, scan.stamp_ns
 
         if world is None:
             self._begin_local_map(scan, size, flat)
-        elif self._tracker is not None:
-            fix = self._tracker.step(scan, after_gap)
-            if self._ends_trust(scan, fix, gap_ns > max(_LONG_GAP_NS, 3 * period_ns)) and self._prior is not None:
-                return self._report(Estimate(scan.stamp_ns, State.LOST, self._lost_because, fitness=fix.fit.fitness))
+        elif tracker is not None and (reason := tracker.fix.objection or tracker.doubt):
+            self._lose(tracker, reason)
+            if self._prior is not None:  # a local map is searched at once, since it cannot grow meanwhile
+                return self._report(Estimate(scan.stamp_ns, State.LOST, reason, fitness=tracker.fix.fit.fitness))
         if self._tracker is None:
             relocalizer = self._relocalizer = self._relocalizer or self._new_relocalizer(scan)
             self._tracker = relocalizer.step(scan, after_gap)
             if self._tracker is None:
                 return self._report(self._untrusted(scan, relocalizer))
+            if complaint := _tilt_complaint(self._tracker.motion):
+                self._tracker = None
+                return self._report(Estimate(scan.stamp_ns, State.LOST, self._faults.note("tilted_mount", complaint)))
             self._relocalizer, self._lost_because = None, ""
-        if self._local is not None and world is not None:
-            self._local.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
-            self._tracker.grow(self._local.surface)
+            if self._lost_motion is not None:
+                self._tracker.motion.inherit(self._lost_motion)
+        if self.local_map is not None and world is not None:
+            self.local_map.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
+            self._tracker.grow(self.local_map.surface)
         estimate = self._trusted(scan, self._tracker.fix)
         if self.observer is not None:
             self.observer(estimate, scan, self._tracker.fix.fit)
@@ -205,22 +213,15 @@ class Localizer:
     def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> None:
         T = np.eye(4) if self._hint is None else self._hint[0].T_map_base.copy()
         self._origin, T[:3, 3], self._hint = T[:3, 3].copy(), 0, None
-        self._local = LocalMap(size, flat)
-        self._local.add(scan, T, np.zeros(6))
-        self._tracker = Tracker(self._local.surface, None, self.settings, scan, T, anchored=True)
+        self.local_map = LocalMap(size, flat)
+        self.local_map.add(scan, T, np.zeros(6))
+        self._tracker = Tracker(self.local_map.surface, None, self.settings, scan, T, anchored=True)
 
-    def _ends_trust(self, scan: Scan, fix: Fix, long_gap: bool) -> bool:
-        reason = fix.objection
-        if not reason and fix.deviation > self.settings.max_deviation:
-            reason = f"too long without a fix: the error may be {fix.deviation:.2f} m"
-        # With anything less than a near-perfect fit, only a search can show that this is still the same aisle.
-        if not reason and long_gap and fix.misfit > 0.1:
-            reason = "the pose must be confirmed after a gap in the scans"
-        if reason:
-            T = self._shifted(fix.fit.T_target_source, 1)
-            hint = Hint(T, long_gap or not fix.objection), scan.T_odom_base
-            self._tracker, self._lost_because, self._hint = None, reason, hint if np.isfinite(T).all() else None
-        return bool(reason)
+    def _lose(self, tracker: Tracker, reason: str) -> None:
+        motion, self._tracker, self._lost_because = tracker.motion, None, reason
+        if np.isfinite(motion.T_map_base).all() and np.isfinite(motion.covariance).all():
+            hint = Hint(self._shifted(motion.T_map_base, 1), not tracker.fix.objection)
+            self._hint, self._lost_motion = (hint, motion.scan.T_odom_base), motion
 
     def _new_relocalizer(self, scan: Scan) -> Relocalizer:
         hint = None
@@ -231,8 +232,8 @@ class Localizer:
             hint, self._hint = Hint(self._shifted(T, -1), vouched), None
         prior = self._prior
         if prior is None:
-            assert self._local is not None
-            prior = PriorMap(self._local.surface, self._origin)
+            assert self.local_map is not None
+            prior = PriorMap(self.local_map.surface, self._origin)
         return Relocalizer(prior, self.settings, self._submit, hint)
 
     def _submit(self, search: Search) -> Future[Result]:
@@ -284,3 +285,13 @@ class Localizer:
         T = T.copy()
         T[:3, 3] += sign * self._origin
         return T
+
+
+def _tilt_complaint(motion: Motion) -> str:
+    """A sensor that TF has the wrong way up still fits the map, with the vehicle on its head."""
+    if motion.scan.T_odom_base is None:
+        return ""
+    tilt = math.acos(min(max(motion.T_map_base[2, :3] @ motion.scan.T_odom_base[2, :3], -1), 1))
+    if tilt < _STEEPEST_TILT:
+        return ""
+    return f"the scan fits with the vehicle tilted by {math.degrees(tilt):.0f}°; mend the sensor's TF, or level the map"

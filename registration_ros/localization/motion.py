@@ -20,6 +20,9 @@ from registration_ros.registration.surface_icp import Fit, Prior
 SURPRISE = 60.0  # squared deviations, over six axes, past which a prediction has failed
 _WHEEL_DOUBT = (0.03**2, 0.05**2, 0.01**2)  # variances of the three errors before anything is learned
 _USUAL_ACCELERATION = 1.5  # m/s² and rad/s²
+# An error that a region shares comes back in the next scans too, so it must not be counted as new evidence each time.
+_LEAST_CORRELATION, _SCANS_IN_VIEW = 2.4, 5.5
+_HARDEST_BRAKING = 3.5  # m/s²
 _UNKNOWN_SPEED = np.array([3.0, 3.0, 0.5, 0.2, 0.2, 1.0])
 
 
@@ -40,10 +43,16 @@ class Motion:
         self.wheel_errors = np.zeros(3)
         self.twist = scan.deskewed_by
         self._twist_known = bool(self.twist.any())
-        self._lessons = 2
+        self._lessons, self._correlation = 2, 4.0
+        self._coasting, self._grip_speed, self._spun = False, float(self.twist[0]), 0.0
         self._unseen = 0.0  # seconds since the wheels or the scene last fixed the velocity
         # Running squares of each predictor's misses per second, so that rough floors and poor wheels need no setting.
         self._wheel_misses, self._momentum_misses = np.array([1, 1, 1, 0.2, 0.2, 0.2]) * 1e-3, np.zeros(6)
+
+    def inherit(self, earlier: Motion) -> None:
+        """Take over what was learned of the wheels before the pose was lost, a little less surely."""
+        self.wheel_errors, self.covariance[6:, 6:] = earlier.wheel_errors, 2 * earlier.covariance[6:, 6:]
+        self.covariance[6:, :6] = self.covariance[:6, 6:] = 0
 
     def has_wheels(self, scan: Scan) -> bool:
         same_source = scan.odometry_source == self.scan.odometry_source
@@ -54,7 +63,18 @@ class Motion:
         step, slopes, noise, velocity = _roll(
             self.scan.T_odom_base, scan.T_odom_base, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
         )
+        self._doubt_spin(step[0] / seconds, noise, seconds)
         return self._predict(step, slopes, noise, velocity, seconds, planar, True)
+
+    def _doubt_spin(self, speed: float, noise: np.ndarray, seconds: float) -> None:
+        """A wheel that changes speed faster than a vehicle can is spinning or locked. Where the scene cannot tell,
+        the whole distance that it gains on the earlier speed is in doubt."""
+        excess, doubt = abs(speed - self._grip_speed) * seconds, self._spun
+        if self._twist_known and excess > _HARDEST_BRAKING * seconds**2 + 3 * math.sqrt(noise[0]):
+            self._spun += excess
+            noise[0] += (self._spun**2 - doubt**2) * self._coasting
+        else:
+            self._grip_speed, self._spun = speed, 0.0
 
     def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
         seconds = self.seconds_to(scan)
@@ -80,7 +100,7 @@ class Motion:
         T, covariance, belief, spread = _propagate(
             self.T_map_base, self.covariance, step, slopes, noise, seconds, planar, self._lever
         )
-        return Prediction(T, covariance, Prior(belief, velocity, planar), spread, by_wheels)
+        return Prediction(T, covariance, Prior(belief, velocity, planar, self._correlation), spread, by_wheels)
 
     def _learning_rate(self, prediction: Prediction, fit: Fit) -> float:
         if fit.weak or not (prediction.by_wheels or self._twist_known):
@@ -102,6 +122,11 @@ class Motion:
             seconds,
             self._learning_rate(prediction, fit),
         )
+        correlation = min(max(_LEAST_CORRELATION, _SCANS_IN_VIEW * fit.correlation), 100.0)
+        self._correlation += 0.2 * (correlation - self._correlation)
+        self._coasting = "x" in fit.weak
+        if not self._coasting:
+            self._grip_speed, self._spun = float(self.twist[0]), 0.0
         self._unseen = self._unseen + seconds if fit.weak and not prediction.by_wheels else 0.0
         self.scan, self.T_map_base, self._twist_known = scan, fit.T_target_source, True
 
@@ -119,11 +144,11 @@ def surprise(T_predicted: np.ndarray, covariance: np.ndarray, T_fitted: np.ndarr
 
 @kernel
 def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, float]:
-    """The pose's whole 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse."""
-    turn, C = np.zeros((6, 6)), bias.copy()
+    """The pose's 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse."""
+    turn, C = np.zeros((6, 6)), corner(covariance, np.int64(0), np.int64(6))
     for i in range(6):
         for j in range(6):
-            C[i, j] += covariance[i, j]
+            C[i, j] += bias[i, j]
     for i in range(3):
         for j in range(3):
             turn[i, j] = turn[3 + i, 3 + j] = T_map_base[i, j]
@@ -146,6 +171,7 @@ def _roll(
     noise, velocity = np.zeros(6), np.zeros(6)
     turning = abs(step[5]) > 0.05 * seconds  # a slower turn is mostly noise, which would pass for a turn error
     slopes[0, 0], slopes[1, 0], slopes[5, 1], slopes[5, 2] = step[0], step[1], step[5] * turning, step[0]
+    slopes[1, 2] = step[0] ** 2 / 2
     velocity[0], velocity[1] = errors[0] * deskewed_by[0], errors[0] * deskewed_by[1]
     velocity[5] = errors[1] * deskewed_by[5] + errors[2] * deskewed_by[0]
     metres, radians = math.sqrt(step[0] ** 2 + step[1] ** 2), abs(step[5])
@@ -153,6 +179,7 @@ def _roll(
         step[k] += slopes[k, 0] * errors[0] + slopes[k, 1] * errors[1] + slopes[k, 2] * errors[2]
         least = 0.003**2 * (metres + radians) if k < 3 else 0.002**2 * metres + 0.005**2 * radians
         noise[k] = max(misses[k] * seconds, least + 1e-6 * seconds)
+    noise[1], noise[2] = noise[1] + noise[5] * metres**2 / 3, noise[2] + noise[4] * metres**2 / 3
     return step, slopes, noise, velocity
 
 

@@ -15,7 +15,7 @@ from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 from registration_ros.registration.sweep import Volume
 
-FORMAT = 3  # of `to_arrays`, and of how `build` fills them
+FORMAT = 4  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 
@@ -73,6 +73,16 @@ class PriorMap:
         return self.surface.flat
 
     @property
+    def partial(self) -> bool:
+        """Whether this is a map that is still being gathered."""
+        return len(self.surface.centroids) > 0
+
+    @property
+    def top(self) -> float:
+        """About the greatest height in the map. Users often cut the roof off."""
+        return float(self.surface.points[:: len(self.surface) // 1000 + 1, 2].max()) + self.surface.size
+
+    @property
     def walls(self) -> np.ndarray:
         """Which patches are part of the building, by the size of the plane that they lie in."""
         if self._walls is None:
@@ -106,7 +116,7 @@ def _resolution(points: np.ndarray, extent: float, flat: bool) -> float:
     some = points[np.floor(points[:, 0] / np.float32(extent / 20 / slabs + 2)) % slabs == 0] if slabs > 1 else points
     some = some if len(some) > 1000 else points
     # Doubling a cell that is well filled quarters the count on a surface, and halves it on a line.
-    while size < extent / 20 and len(voxel_centroids(some, size)) < (1.6 if flat else 2.8) * len(
+    while size < extent / 20 and len(voxel_centroids(some, size)) < (1.5 if flat else 2.5) * len(
         voxel_centroids(some, 2 * size)
     ):
         size *= 1.25

@@ -77,7 +77,7 @@ class Relocalizer:
         if leader is not None:
             T_base_map = se3.invert(leader.motion.T_map_base)
             fix = leader.step(scan, after_gap)
-            if not fix.objection:
+            if fix and not fix.objection:
                 return self._trail.add(scan, T_base_map @ fix.fit.T_target_source, fix.fit.velocity, True)
             self._start_over()
         step = np.eye(4)
@@ -112,11 +112,10 @@ class Relocalizer:
         first, _ = pending.scans.popleft()
         leader = Tracker(self._prior.surface, self._prior.walls, self.settings, first, places[0].T_map_base)
         for scan, after_gap in pending.scans:  # the vehicle drove on while the search ran
-            certain &= not after_gap
-            if leader.step(scan, after_gap).objection:
-                break
-        if leader.fix.objection:
-            self._start_over()
-            return None
+            fix = leader.step(scan, after_gap)
+            if fix is None or fix.objection:
+                self._start_over()
+                return None
+            certain &= not leader.doubt
         self._leader = leader
-        return leader if certain and leader.fix.deviation < self.settings.max_deviation else None
+        return leader if certain and not leader.doubt else None

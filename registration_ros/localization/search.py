@@ -18,9 +18,10 @@ from registration_ros.registration.ransac import propose
 from registration_ros.registration.sweep import sweep
 
 _PROPOSALS = 96
-_LEAD, _VOUCHED_LEAD = 4.0, 2.0  # deviations by which a place must beat every rival
+_LEAD = 4.0  # deviations by which a place must beat every rival
+_VOUCHED_LEADS = ((0.05, -1.5), (0.25, 0.5), (1.0, 2.0))  # the same for a place that is vouched for, by its misfit
 _HINT_METRES, _HINT_RADIANS = 2.5, math.radians(50)
-_NEAR_PERFECT = 0.1  # misfit
+_UNMAPPED, _THROUGH_WALLS, _SEEN_THROUGH = 0.2, 0.004, 0.02
 
 
 class Hint(NamedTuple):
@@ -97,16 +98,33 @@ class Search:
     def _verdict(self, found: list[Candidate]) -> tuple[list[Candidate], bool]:
         if not found or not found[0].plausible:
             return [], False
-        leader = found[0]
-        places = [one for one in found if leader.lead_over(one) < _LEAD]
+        places = [one for one in found if found[0].lead_over(one) < _LEAD]
         vouched = [one for one in places if self.hint and self.hint.vouched and self._is_hinted(one.T_map_base)]
-        if len(vouched) == 1:
-            rivals = [one for one in places if one is not vouched[0]]
-            lead = min((vouched[0].lead_over(one) for one in rivals), default=math.inf)
-            # Between places that are truly alike, only the hint can tell. It never outweighs the scan.
-            if lead >= _VOUCHED_LEAD or (vouched[0].misfit < _NEAR_PERFECT and lead > -_VOUCHED_LEAD):
-                places = vouched
+        if vouched and _upholds(
+            vouched[0], vouched[1:], [one for one in places if not self._is_hinted(one.T_map_base)]
+        ):
+            places = vouched[:1]
+        elif not self._is_this_site(found):
+            return [], False
+        # A map that is minutes old may lack the true place, so it must match as an unchanged scene does.
+        if self.prior.partial and places[0].seen_through > _SEEN_THROUGH:
+            return [], False
         return places, len(places) == 1 and not places[0].fit.weak
+
+    def _is_this_site(self, found: list[Candidate]) -> bool:
+        """The best place in the wrong map still wins. A site that resembles itself resembles others too."""
+        leader, repetitive = found[0], any(one.plausible for one in found[1:])
+        return (leader.unmapped < _UNMAPPED or self.prior.partial) and not (
+            repetitive and leader.through_walls > _THROUGH_WALLS
+        )
+
+
+def _upholds(hinted: Candidate, nearby: list[Candidate], elsewhere: list[Candidate]) -> bool:
+    """The better the hinted place fits, the less it must lead by. Where places are truly alike, only a hint can tell."""
+    needed = next(lead for misfit, lead in _VOUCHED_LEADS if hinted.misfit <= misfit)
+    return all(hinted.lead_over(one) >= _LEAD / 2 for one in nearby) and all(
+        hinted.lead_over(one) >= needed for one in elsewhere
+    )
 
 
 def _tilt_of(T: np.ndarray) -> np.ndarray:

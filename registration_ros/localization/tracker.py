@@ -8,15 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
-from registration_ros.geometry.se3 import compose, invert, log
+from registration_ros.geometry.se3 import compose, from_xyz_rpy, invert, log, to_xyz_rpy
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
 from registration_ros.localization.integrity import Integrity
 from registration_ros.localization.motion import SURPRISE, Motion, Prediction, in_map_axes, surprise
 from registration_ros.localization.scan import Scan
+from registration_ros.registration.observability import AXES
 from registration_ros.registration.surface_icp import NOISE_BINS, RANGE, Fit, align, loose_prior, noise_bin, usual_noise
 
 _HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
+_MOMENTUM_LASTS = 0.5  # seconds, after which even slipping wheels are the better guess
+_LONG_GAP = 0.55  # seconds: enough to move a vehicle unseen
+_HEADING_LEVER = 6.0  # metres ahead, where an error in heading must stay within max_deviation too
+_COVER = 20  # cells from the sensor
 
 
 class Fix(NamedTuple):
@@ -41,42 +46,65 @@ class Tracker:
         """The guess is good to about a cell, or exact if `anchored`. No ray should pass the patches in `walls`."""
         self.settings, self._integrity = settings, Integrity(surface, walls)
         self._planar = surface.flat or scan.flat
-        self._noise, self._slipping = usual_noise(surface), False
+        self._noise, self._slipping, self._long_gap = usual_noise(surface), False, False
         points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
+        if settings.planar and guess[2, 2] > 0.99:  # stand level, at the height that the search found
+            x, y, z, _, _, yaw = to_xyz_rpy(guess)
+            guess = from_xyz_rpy([x, y, z, 0, 0, yaw])
         if anchored:
             prior = prior._replace(covariance=1e-10 * np.eye(12))
         fit = align(surface, points, guess, 0.0 if anchored else surface.size, prior, self._noise)
         covariance = np.linalg.inv(fit.information + np.linalg.inv(prior.covariance[:6, :6]))
         self.motion = Motion(scan, fit.T_target_source, covariance, 50 * surface.size)
-        self.fix = self._judge(points, fit, 0.0, False, "")
+        self.fix = self._fix(fit, self._integrity.objection(points, fit, 0.0, False))
 
     @property
     def surface(self) -> Surface:
         return self._integrity.surface
 
+    @property
+    def doubt(self) -> str:
+        """Why the pose needs confirming though nothing speaks against it, if it does."""
+        fix, limit = self.fix, self.settings.max_deviation
+        if fix.deviation > limit:
+            return f"too long without a fix: the position may be {fix.deviation:.2f} m off"
+        if 4 * fix.covariance[5, 5] > (limit / _HEADING_LEVER) ** 2:
+            return f"too long without a fix: the heading may be {2 * math.sqrt(fix.covariance[5, 5]):.2f} rad off"
+        # With anything less than a near-perfect fit, only a search can show that this is still the same aisle.
+        return "the pose must be confirmed after a gap in the scans" if self._long_gap and fix.misfit > 0.1 else ""
+
     def grow(self, surface: Surface) -> None:
         """Go on against a local map that has just taken a scan in."""
         self._integrity.surface, self._integrity.walls = surface, None
 
-    def step(self, scan: Scan, after_gap: bool) -> Fix:
+    def step(self, scan: Scan, after_gap: bool) -> Fix | None:
+        """None, and nothing changes, if all that the sensor sees is its own cover."""
         motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
         points, seconds = self._sample(scan), motion.seconds_to(scan)
         wheels = motion.by_wheels(scan, planar) if motion.has_wheels(scan) else None
-        guess = motion.by_momentum(scan, planar) if wheels is None or self._slipping else wheels
+        use_wheels = wheels is not None and seconds > _MOMENTUM_LASTS
+        guess = wheels if wheels and (use_wheels or not self._slipping) else motion.by_momentum(scan, planar)
         fit = self._align(points, guess, size)
-        failed = _failed(guess, fit)
+        if fit.fitness < 0.05 and points[:, RANGE].max() < _COVER * size:
+            return None
+        failed, self._long_gap = _failed(guess, fit), after_gap and seconds > _LONG_GAP
         if failed or fit.fitness < 0.85 * self.fix.fit.fitness:
             # Slipping wheels spoil both the guess and the deskew, so try again without them, and look farther.
-            again = motion.by_momentum(scan, planar)
+            again = guess if use_wheels else motion.by_momentum(scan, planar)
             refit = self._align(points, again, 4 * size if wheels else 16 * size)
-            if refit.fitness > fit.fitness + (0.05 if not failed else -0.01):
+            if refit.fitness > fit.fitness + (-0.01 if failed else 0.05):
                 guess, fit = again, refit
         self._slipping = wheels is not None and (failed if guess is wheels else _failed(wheels, fit))
-        objection = self._leap(fit, seconds) if self._slipping else ""
+        jolted = after_gap or failed or self._slipping or guess.spread > 4 * size
+        objection = self._integrity.objection(points, fit, seconds, jolted)
+        if self._integrity.off_map:  # the few points that lie on the map may do so by chance
+            guess, self._slipping = wheels or guess, False
+            fit = _without_evidence(fit, guess)
+        elif self._slipping:
+            objection = objection or self._leap(fit, seconds)
         motion.accept(scan, guess, fit)
         _learn_noise(self._noise, points, fit.hits, fit.errors, size)
-        jolted = after_gap or failed or self._slipping or guess.spread > 4 * size
-        self.fix = self._judge(points, fit, seconds, jolted, objection)
+        self.fix = self._fix(fit, objection)
         return self.fix
 
     def _sample(self, scan: Scan) -> np.ndarray:
@@ -95,8 +123,7 @@ class Tracker:
             return "the pose leapt, and neither the wheels nor the last speed explain it"
         return ""
 
-    def _judge(self, points: np.ndarray, fit: Fit, seconds: float, jolted: bool, objection: str) -> Fix:
-        objection = self._integrity.objection(points, fit, seconds, jolted) or objection
+    def _fix(self, fit: Fit, objection: str) -> Fix:
         covariance, deviation = in_map_axes(fit.T_target_source, self.motion.covariance, fit.bias)
         if not math.isfinite(deviation):
             objection = "the fit broke down"
@@ -105,6 +132,12 @@ class Tracker:
 
 def _failed(prediction: Prediction, fit: Fit) -> bool:
     return surprise(prediction.T_map_base, prediction.covariance, fit.T_target_source) > SURPRISE
+
+
+def _without_evidence(fit: Fit, guess: Prediction) -> Fit:
+    nothing, T, velocity = np.zeros((6, 6)), guess.T_map_base, guess.prior.velocity
+    fit = fit._replace(T_target_source=T, velocity=velocity, information=nothing, bias=nothing)
+    return fit._replace(unfixed=np.eye(6), weak=AXES)
 
 
 @kernel

@@ -32,6 +32,8 @@ class Candidate:
     behind_wall: np.ndarray
     misfit: float  # share of the points, floor and ceiling apart, that are off the map
     through_walls: float  # share of the regions that could only be seen through a wall
+    unmapped: float  # share of the regions that lie far from all that the map has
+    seen_through: float  # share of the points that lie behind something in the map
 
     @property
     def T_map_base(self) -> np.ndarray:
@@ -85,12 +87,24 @@ def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit
     off = np.flatnonzero(fit.hits < 0)
     behind, in_the_void = surface.pierced(prior.walls, T, query, off), np.zeros(len(query), bool)
     votes[off[behind == WALL]], votes[off[behind == OTHER]] = -1, -_GOODS
-    in_the_void[off] = surface.nearest(se3.transform(T, query[off, :3])) < 0
+    strays = se3.transform(T, query[off, :3])
+    in_the_void[off] = surface.nearest(strays) < 0
     level = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) > LEVEL))
     misfit = (len(off) + 10) / (len(query) - level + 10)
     through_walls = float((1 / sizes[regions[votes == -1]]).sum() / (1 - 2 / sizes).sum())
+    far = (surface.nearest(strays, 2 if surface.size > 0.07 else 3) < 0) & (strays[:, 2] <= prior.top)
+    unmapped = float((1 / sizes[regions[off[far]]]).sum() / (1 - 2 / sizes).sum())
     masks = votes == 1, in_the_void, votes == -1
-    return Candidate(fit, regions, np.bincount(regions, votes) / sizes, *masks, misfit, through_walls)
+    return Candidate(
+        fit,
+        regions,
+        np.bincount(regions, votes) / sizes,
+        *masks,
+        misfit,
+        through_walls,
+        unmapped,
+        np.count_nonzero(behind) / len(query),
+    )
 
 
 def _distinct(poses: list[np.ndarray], size: float, most: int) -> list[int]:

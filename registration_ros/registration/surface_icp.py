@@ -7,7 +7,7 @@ patches is the costly part, so each matching serves several reweighted solves of
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,6 @@ NOISE_BINS = 16
 _TIME, _OFFSET, _VARIANCE, _TILT, _MATCHED, _TOLERANCE, _RESIDUAL, _WEIGHT = range(6, 14)
 
 _KERNEL_WIDTH = 3.0  # of the Geman-McClure weight, in deviations
-_CORRELATION = 4.0  # points share their errors, so that this many count as one against the prior
 _MOST_ITERATIONS = 40
 
 
@@ -36,6 +35,7 @@ class Prior(NamedTuple):
     covariance: np.ndarray  # 12 x 12, of the pose and the velocity; none between the two
     velocity: np.ndarray  # linear and angular, still to be taken out of the points
     planar: bool = False  # z, roll and pitch stay as guessed
+    correlation: float = 4.0  # points share their errors, so that this many count as one
 
 
 class Fit(NamedTuple):
@@ -43,6 +43,7 @@ class Fit(NamedTuple):
     velocity: np.ndarray
     information: np.ndarray  # 6 x 6 in the source's frame, from the points alone; none in weak directions
     bias: np.ndarray  # 6 x 6: the covariance of the error that whole regions share, which more scans do not shrink
+    correlation: float  # how many times that exceeds what independent points would leave, in x and y
     unfixed: np.ndarray  # 6 x 6: the projector onto the motions that the points do not fix
     weak: tuple[str, ...]  # the source's axes that take part in those
     hits: np.ndarray  # for each point, the patch that it lies on, or -1
@@ -73,7 +74,7 @@ def align(
     surface: Surface, source: np.ndarray, guess: np.ndarray, reach: float, prior: Prior, noise: np.ndarray
 ) -> Fit:
     """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells)."""
-    T, velocity, information, bias, weak, hits, errors, inliers, squares, iterations = _align(
+    T, velocity, information, (bias, correlation), weak, hits, errors, inliers, squares, iterations = _align(
         surface.table,
         surface.cells,
         surface.patches,
@@ -86,7 +87,9 @@ def align(
         noise,
     )
     fitness, rmse = inliers / max(len(source), 1), math.sqrt(squares / max(inliers, 1))
-    return Fit(T, velocity, information, bias, weak, weak_axes(weak), hits, errors, fitness, rmse, iterations)
+    return Fit(
+        T, velocity, information, bias, correlation, weak, weak_axes(weak), hits, errors, fitness, rmse, iterations
+    )
 
 
 @leaf
@@ -197,7 +200,9 @@ def _normal_equations(model: np.ndarray) -> np.ndarray:
 
 
 @inner
-def _solve(H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: float, lever: float) -> np.ndarray:
+def _solve(
+    H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: float, lever: float, correlation: float
+) -> np.ndarray:
     """The step that balances the points against the prior, which yields where the points plainly disagree."""
     A, gradient, step = corner(H, np.int64(0), np.int64(12)), np.zeros(12), np.zeros(12)
     for start in range(0, 12, 6):
@@ -208,7 +213,7 @@ def _solve(H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: 
         for i in range(6):
             for j in range(6):
                 surprise += departure[start + i] * stiffness[i, j] * departure[start + j]
-        share = _CORRELATION / (1 + surprise / 25)
+        share = correlation / (1 + surprise / 25)
         for i in range(6):
             gradient[start + i] = H[start + i, 12]
             for j in range(6):
@@ -222,25 +227,25 @@ def _solve(H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: 
 
 
 @inner
-def _pose_information(H: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+def _pose_information(H: np.ndarray, covariance: np.ndarray, correlation: float) -> np.ndarray:
     """What the points say of the pose, whatever the velocity is."""
     six = np.int64(6)
     of_velocity, coupling = inverse(corner(covariance, six, six)), np.zeros((6, 6))
     for i in range(6):
         for j in range(6):
-            of_velocity[i, j] += H[6 + i, 6 + j] / _CORRELATION
-            coupling[i, j] = H[i, 6 + j] / _CORRELATION
+            of_velocity[i, j] += H[6 + i, 6 + j] / correlation
+            coupling[i, j] = H[i, 6 + j] / correlation
     information = congruent(coupling, inverse(of_velocity))
     for i in range(6):
         for j in range(6):
-            information[i, j] = H[i, j] / _CORRELATION - information[i, j]
+            information[i, j] = H[i, j] / correlation - information[i, j]
     return information
 
 
 @inner
 def _shared_error(
     model: np.ndarray, moved: np.ndarray, H: np.ndarray, weak: np.ndarray, size: float, lever: float
-) -> np.ndarray:
+) -> tuple[np.ndarray, float]:
     """The sandwich estimate, with regions as its samples: a pallet set down a little aside pulls as one."""
     pulls, spread, regions = np.zeros((128, 8), np.float32), np.zeros((6, 6)), np.empty(moved.shape[1], np.int32)
     for i in range(len(regions)):
@@ -256,7 +261,9 @@ def _shared_error(
             keep[j, i] = (i == j) - weak[i, j]
             for region in range(len(pulls)):
                 spread[i, j] += pulls[region, i] * pulls[region, j]
-    return congruent(compose(inverse(A), keep), spread)
+    response = compose(inverse(A), keep)
+    shared, independent = congruent(response, spread), congruent(response, corner(H, np.int64(0), np.int64(6)))
+    return shared, (shared[0, 0] + shared[1, 1]) / (independent[0, 0] + independent[1, 1] + 1e-30)
 
 
 @inner
@@ -292,8 +299,9 @@ def _align(
     covariance: np.ndarray,
     expected_velocity: np.ndarray,
     planar: bool,
+    correlation: float,
     noise: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, float, int]:
+) -> tuple[Any, ...]:
     n, lever, span = len(source), 0.0, 0.0
     for i in range(n):
         lever += source[i, 0] ** 2 + source[i, 1] ** 2 + source[i, 2] ** 2
@@ -322,7 +330,7 @@ def _align(
                     H = _without(H, weak)
             for k in range(6):
                 departure[k], departure[6 + k] = so_far[k] + step[k], velocity[k] + step[6 + k] - expected_velocity[k]
-            change = _solve(H, covariance, departure, 0.1 * gate, lever)
+            change = _solve(H, covariance, departure, 0.1 * gate, lever, correlation)
             for k in range(12):
                 step[k] += change[k]
             iterations += 1
@@ -351,4 +359,15 @@ def _align(
         inside = (found[i] >= 0) & (square < model[_TOLERANCE, i])
         errors[i], found[i] = math.sqrt(square / model[_VARIANCE, i]), found[i] if inside else -1
         inliers, squares = inliers + inside, squares + inside * square
-    return T, velocity, _pose_information(H, covariance), bias, weak, found, errors, inliers, squares, iterations
+    return (
+        T,
+        velocity,
+        _pose_information(H, covariance, correlation),
+        bias,
+        weak,
+        found,
+        errors,
+        inliers,
+        squares,
+        iterations,
+    )

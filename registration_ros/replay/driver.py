@@ -78,7 +78,7 @@ class Replay:
                     cloud = decoders[name](raw, localizer.points_wanted, ros1)
                 except InputError as error:
                     self._decoding += time.perf_counter() - began
-                    localizer.add_bad_cloud(stamp_from_bytes(raw, ros1) or time_ns, str(error))
+                    localizer.add_bad_cloud(stamp_from_bytes(raw, ros1) or time_ns, str(error), name)
                 else:
                     cloud = restamped(cloud, time_ns) if settings.restamp else cloud
                     self._decoding += time.perf_counter() - began
