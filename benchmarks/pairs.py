@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -66,7 +66,8 @@ def open3d_recipe(source: np.ndarray, target: np.ndarray, voxel: float) -> tuple
     """The transform and the seconds of Open3D's global registration tutorial, with ICP on the reduced clouds."""
     import open3d as o3d
 
-    api, search = o3d.pipelines.registration, o3d.geometry.KDTreeSearchParamHybrid
+    api: Any = o3d.pipelines.registration  # its type stubs lack the default arguments
+    search = o3d.geometry.KDTreeSearchParamHybrid
     clouds = [o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points)) for points in (source, target)]
     start = time.perf_counter()
     clouds = [cloud.voxel_down_sample(voxel) for cloud in clouds]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -31,7 +32,7 @@ def object_views(random: np.random.Generator, azimuths: Sequence[float]) -> list
     """A 1 m object seen by 160 x 120 range sensors from 2.2 m, with 5 mm of noise: each cloud and T_object_sensor."""
     import open3d as o3d
 
-    mesh = o3d.geometry.TriangleMesh
+    mesh: Any = o3d.geometry.TriangleMesh
     parts = [
         mesh.create_box(0.8, 0.5, 0.3).translate((-0.4, -0.25, -0.35)),
         mesh.create_box(0.25, 0.3, 0.45).translate((-0.35, -0.2, -0.05)),
@@ -47,7 +48,7 @@ def object_views(random: np.random.Generator, azimuths: Sequence[float]) -> list
         T = se3.from_xyz_rpy([0, 0, 0, -math.pi / 2 - random.uniform(0.3, 0.6), 0, azimuth])
         T[:3, 3] = -2.2 * T[:3, 2]
         cast = np.hstack([np.broadcast_to(T[:3, 3], rays.shape), rays @ T[:3, :3].T]).astype(np.float32)
-        depth = scene.cast_rays(o3d.core.Tensor(cast))["t_hit"].numpy().reshape(120, 160)
+        depth = scene.cast_rays(o3d.core.Tensor.from_numpy(cast))["t_hit"].numpy().reshape(120, 160)
         views.append((depth_to_points(depth + random.normal(0, 0.005, depth.shape), *camera), T))
     return views
 

@@ -80,17 +80,15 @@ def _compare(
             row[k] = T[k, 0] * own[i, 0] + T[k, 1] * own[i, 1] + T[k, 2] * own[i, 2] + T[k, 3]
             row[3 + k] = T[k, 0] * own[i, 3] + T[k, 1] * own[i, 4] + T[k, 2] * own[i, 5]
         x, y, z = row[0], row[1], row[2]
-        found = patch_near(table, cells, 1.0, x, y, z, np.int64(0))
+        found = patch_near(table, cells, 1.0, x, y, z, 0)
         if found < 0:
-            found = patch_near(table, cells, 1.0, x, y, z, np.int64(1))
+            found = patch_near(table, cells, 1.0, x, y, z, 1)
         if found < 0:
             continue
         # The lookup is rough at a distance, so drop onto the plane that it gave and look again.
         near = patches[found]
         height = (x - near[0]) * near[3] + (y - near[1]) * near[4] + (z - near[2]) * near[5]
-        foot = patch_near(
-            table, cells, 1.0, x - height * near[3], y - height * near[4], z - height * near[5], np.int64(0)
-        )
+        foot = patch_near(table, cells, 1.0, x - height * near[3], y - height * near[4], z - height * near[5], 0)
         near = patches[foot if foot >= 0 else found]
         x, y, z = x - near[0], y - near[1], z - near[2]
         across, thickness = (x * near[3] + y * near[4] + z * near[5]) ** 2, own[i, THICKNESS] + near[THICKNESS]

@@ -31,6 +31,6 @@ def fgr(source: np.ndarray, target: np.ndarray, tolerance: float, seed: int = 0)
         tuple_test=False,
     )
     pairs = o3d.utility.Vector2iVector(np.repeat(np.arange(len(rows), dtype=np.int32)[:, None], 2, axis=1))
-    T = np.array(api.registration_fgr_based_on_correspondence(*clouds, pairs, option).transformation)
+    T = np.array(api.registration_fgr_based_on_correspondence(clouds[0], clouds[1], pairs, option).transformation)
     T[:3, 3] = size * T[:3, 3] + centres[1] - T[:3, :3] @ centres[0]
     return T if np.isfinite(T).all() else None

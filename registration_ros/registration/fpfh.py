@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -114,7 +114,7 @@ def _places(twist: float, rise: float, other_rise: float, cosine: float) -> tupl
 
 
 @leaf
-def _place(value: float) -> float:
+def _place(value: Any) -> Any:
     """From -1 to 1, to a fractional bin."""
     middle = np.float32((_BINS - 1) / 2)
     return min(max(np.float32(0), middle * value + middle), np.float32(_BINS - 1.001))

@@ -70,7 +70,7 @@ def register_points(
     if answer is None and judged is not pair:
         hints += [pair.from_local(T) for T in pair.proposals]
     outcome = decide(
-        judged, lambda: _second_look(source, target, judged, natural), hints, answer and answer.T_target_source
+        judged, lambda: _second_look(source, target, judged, natural), hints, answer.T_target_source if answer else None
     )
     T, evidence = outcome.T_target_source, outcome.evidence
     if answer is None and pair.voxel <= 0.6 * natural:

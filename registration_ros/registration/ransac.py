@@ -135,7 +135,7 @@ def _best_triangles(
             u, v, w = near[3, a] - near[3, b], near[4, a] - near[4, b], near[5, a] - near[5, b]
             if abs(np.sqrt(x * x + y * y + z * z) - np.sqrt(u * u + v * v + w * w)) >= tolerance:
                 continue
-            if min(_frame(near, a, b, frames, np.int64(0)), _frame(near, a, b, frames, np.int64(3))) < tolerance:
+            if min(_frame(near, a, b, frames, 0), _frame(near, a, b, frames, 3)) < tolerance:
                 continue
             for r in range(3):
                 for c in range(3):

@@ -34,7 +34,7 @@ def judge(own: Evidence, rivals: Sequence[Evidence], smaller: int) -> str:
     if own.conflict > min(0.16 * own.overlap, 0.03 + 3 * own.grip, 0.12):
         return "poor fit"
     # Less overlap does not refute a rival, since each cloud may show a different part. Only conflict does.
-    chance = 0.1 if own.patches < 500 or own.overlap < 0.55 else 0.0  # sparse or wiry clouds make rough planes
+    chance = 0.1 if smaller < 1200 or own.overlap < 0.55 else 0.0  # sparse or wiry clouds make rough planes
     viable = [
         rival
         for rival in rivals
