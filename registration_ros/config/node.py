@@ -33,4 +33,5 @@ class NodeSettings(SettingsGroup):
         "", "That file. Empty: one for each namespace and node name, under ROS_HOME.", live=False
     )
     map_id: str = setting("", "The map's name in the status, for fleet software. Empty: its file's name.")
+    map_folder: str = setting("", "`save_map` makes a new, dated folder in this one. Empty: `maps` under ROS_HOME.")
     amcl_interface: bool = setting(False, "Also offer AMCL's `amcl_pose` topic and its other services.", live=False)

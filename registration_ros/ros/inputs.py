@@ -103,7 +103,7 @@ class Inputs:
             try:
                 cloud = read(raw, self._localizer.points_wanted)
             except InputError as error:
-                self._localizer.add_bad_cloud(stamp_ns, str(error))
+                self._localizer.add_bad_cloud(stamp_ns, str(error), sensor.name)
                 continue
             now_ns = self._node.get_clock().now().nanoseconds
             if self.configuration.localizer.restamp:

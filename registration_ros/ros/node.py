@@ -26,6 +26,7 @@ from registration_ros.ros.faults import ONCE, Faults
 from registration_ros.ros.health import Health
 from registration_ros.ros.inputs import topics_of
 from registration_ros.ros.map_loader import LoadedMap, MapLoader, check_map_path
+from registration_ros.ros.map_saver import MapSaver
 from registration_ros.ros.parameters import declare_parameters, on_change
 from registration_ros.ros.pose_memory import PoseMemory
 from registration_ros.ros.requests import listen_for_requests
@@ -59,6 +60,7 @@ class LocalizerNode(LifecycleNode):
         self._initial_pose = listen_for_requests(
             self, self._faults, configuration.node.amcl_interface, self._on_initial_pose, self._search_again
         )
+        self._saver = MapSaver(self, lambda: (self.session and self.session.mapper, self.configuration.node.map_folder))
         on_change(self, self._apply)
         # On the steady clock, so that a simulated one that never starts is reported too.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
@@ -123,6 +125,7 @@ class LocalizerNode(LifecycleNode):
             return
         self._ticks += 1
         self._take_map()
+        self._saver.watch()
         if self._active and self._map and not self.session:
             self.session = Session(self, self.configuration, self._map.prior, self._faults, self._memory, self._report)
             if self._hint:

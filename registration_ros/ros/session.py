@@ -15,6 +15,7 @@ from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate, State
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.prior_map import PriorMap
+from registration_ros.mapping.mapper import Mapper
 from registration_ros.ros.conversions import pose_numbers
 from registration_ros.ros.correction import Correction
 from registration_ros.ros.faults import Faults
@@ -40,6 +41,7 @@ class Session:
         self._configuration, self._memory, self._report = configuration, memory, report
         self._searcher = ThreadPoolExecutor(1)
         self.localizer = Localizer(configuration.localizer, prior, self._searcher)
+        self.mapper = Mapper(self.localizer, live=True) if prior is None else None
         self.visualization = Visualization(node, configuration.localizer.global_frame_id)
         self.correction = Correction(node, configuration, self.localizer)
         self.inputs = Inputs(node, configuration, self.localizer, self.correction, faults, self.work)
@@ -101,6 +103,7 @@ class Session:
 
     def set_map(self, prior: PriorMap) -> None:
         self._identity = prior.identity
+        self._stop_mapping()
         self.localizer.set_map(prior)
         self.visualization.set_map(prior)
         self.work()
@@ -110,7 +113,13 @@ class Session:
             self.localizer.configure(configuration.localizer)
         self._configuration = self.inputs.configuration = self.correction.configuration = configuration
 
+    def _stop_mapping(self) -> None:
+        if self.mapper:
+            self.mapper.close()
+        self.mapper = None
+
     def close(self) -> None:
+        self._stop_mapping()
         self._searcher.shutdown(wait=False, cancel_futures=True)
         for part in (self.inputs, self.correction, self._poses, self.visualization):
             part.close()

@@ -119,14 +119,14 @@ def test_large_best_effort_clouds_arrive_with_the_shipped_dds_profile(hall, hall
     """Fast DDS reads its profile once in a process, so the driver needs one of its own."""
     profile = str(PROJECT / "config/fastdds.xml")
     environment = {**os.environ, "FASTDDS_DEFAULT_PROFILES_FILE": profile, "FASTRTPS_DEFAULT_PROFILES_FILE": profile}
-    with Rig(Drive(hall, 3.0, (lidar(128, 1024),)), map_path=hall_map, sensor_reliability="best_effort") as rig:
-        write_recording(rig.ready().drive, tmp_path)
-        with subprocess.Popen([*COMMAND, "play", tmp_path / "bag", "--loop"], cwd=PROJECT, env=environment) as player:
-            try:
-                rig.wait(lambda: len(rig.listener.poses) >= 15)
-            finally:
-                player.kill()
-        assert int(rig.status["missed_scans"]) < 8
+    drive = Drive(hall, 2.0, (lidar(128, 2048),))
+    with Rig(drive, map_path=hall_map, sensor_reliability="best_effort") as rig:
+        write_recording(drive, tmp_path)
+        rig.ready()
+        subprocess.run([*COMMAND, "play", tmp_path / "bag"], cwd=PROJECT, env=environment, check=True, timeout=60)
+        statuses = len(rig.listener.statuses)
+        rig.wait(lambda: len(rig.listener.statuses) > statuses + 1)
+        assert rig.status["missed_scans"] == "0" and rig.listener.poses[-1][0] > drive.start_ns / 1e9 + 1.9
 
 
 def test_the_demo(tmp_path, capsys):
