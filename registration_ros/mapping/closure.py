@@ -48,15 +48,16 @@ def find_closure(old: Submap, new: Submap, guess: np.ndarray, drift: float, scal
     fit = fitted(guess, min(drift, 4 * cell))
     overlap, contradicted = _evidence(surface, query, fit)
     # A fit that stays where the tracker put it needs no rivals: chance would not have landed it there.
-    if se3.separation(guess, fit.T_target_source)[0] > cell or contradicted > _MOST_CONTRADICTED or overlap < 0.1:
-        region = (*(guess[:2, 3] - drift - cell), *(guess[:2, 3] + drift + cell))
-        if drift > _ICP_REACH * cell:
-            rivals = (fit.T_target_source,)
-            found = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region).run()
-            if not found.certain:
-                return None
-            fit = fitted(found.places[0].T_map_base, cell)
-            overlap, contradicted = _evidence(surface, query, fit)
+    stayed = se3.separation(guess, fit.T_target_source)[0] <= cell and contradicted <= _MOST_CONTRADICTED
+    if drift > _ICP_REACH * cell and not (stayed and overlap > _LEAST_OVERLAP / 4):
+        region, rivals = (*(guess[:2, 3] - drift - cell), *(guess[:2, 3] + drift + cell)), (fit.T_target_source,)
+        found = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region).run()
+        if not found.places:
+            return None
+        fit = found.places[0].fit
+        (overlap, contradicted), *others = (_evidence(surface, query, place.fit) for place in found.places)
+        if any(share > overlap / 2 and against <= _MOST_CONTRADICTED for share, against in others):
+            return None
     metres, radians = se3.separation(guess, fit.T_target_source)
     allowed = metres <= drift and radians <= min(math.atan(drift / (50 * cell)), 0.5)
     perfect = overlap >= _LEAST_OVERLAP and contradicted <= _MOST_CONTRADICTED and not fit.weak

@@ -11,13 +11,15 @@ import numpy as np
 from registration_ros.geometry import cells as grid
 from registration_ros.geometry.cells import cell_of, entry_at
 from registration_ros.geometry.voxels import voxelize
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, leaf
 from registration_ros.mapping.keyframes import Keyframe
 
 Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
 
 _BATCH = 1_000_000  # points
 _RAYS = 3000  # of each keyframe; they are thinned by voxel, and so are mostly the long ones
+_NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
+_SEEN_THROUGH = 0.27  # share of the sightings
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
 
 
@@ -45,13 +47,13 @@ def _merged(
 
 def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
     """For points that have a voxel each: how many keyframes saw something there, and how many saw through it."""
-    table, cells = _index(points, voxel)
+    table, cells, sieve = _index(points, voxel)
 
     def count(share: Placed) -> np.ndarray:
         tally = np.zeros((len(points), 6), np.float32)
         tally[:, :3] = points
         for number, (keyframe, T) in enumerate(share, 1):
-            _trace(table, cells, tally, voxel, keyframe.ends(T), keyframe.starts(T, _RAYS), number)
+            _trace(table, cells, sieve, tally, voxel, keyframe.ends(T), keyframe.starts(T, _RAYS), number)
         return tally[:, _HITS : _PASSES + 1]
 
     with ThreadPoolExecutor(2) as pool:
@@ -60,15 +62,19 @@ def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndar
 
 
 def seen_through(points: np.ndarray, voxel: float, hits: np.ndarray, passes: np.ndarray) -> np.ndarray:
-    """Rays also slip past the edges of what stands still, but there the neighbourhood is hit often."""
-    regions = voxelize(points, 3 * voxel)[1]
-    around = (np.bincount(regions, passes) / (np.bincount(regions, hits) + 1))[regions]
-    return (passes / (hits + 0.5)) * around > 4
+    """Rays also slip past the edges of what stands still, and miss parts of what left, so neighbours vote together."""
+    own, votes = passes / (passes + hits + 0.5), np.zeros(len(points))
+    for shift in (0, 2):  # two grids, so that no point depends on where a border happens to fall
+        regions = voxelize(points + shift * voxel, 4 * voxel)[1]
+        votes += (np.bincount(regions, own) / np.bincount(regions))[regions] / 2
+    steady = (hits >= 3) & (own < _SEEN_THROUGH)  # such as the floor under a truck
+    return (votes > _SEEN_THROUGH) & ~steady
 
 
-def _index(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
-    """A table and its cells, for `entry_at`, which then gives a point's row."""
-    keys, places = _addresses(points, voxel)
+def _index(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A table and its cells, in which `entry_at` finds a point's row, and a sieve that spares most such lookups."""
+    sieve = np.zeros(1 << 24, np.uint8)
+    keys, places = _addresses(points, voxel, sieve)
     keys, blocks = np.unique(keys, return_inverse=True)
     table, cells = (
         np.zeros((1 << (4 * len(keys)).bit_length(), 2), np.int64),
@@ -76,15 +82,23 @@ def _index(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
     )
     table[:, 0], cells[blocks + 1, places] = -1, np.arange(len(points))
     grid.fill_table(table, keys, np.arange(1, len(cells)))
-    return table, cells
+    return table, cells, sieve
+
+
+@leaf
+def _in_sieve(x: int, y: int, z: int) -> tuple[int, int]:
+    """A voxel's byte and bit. The sieve wraps around, so a set bit may be that of a voxel far away."""
+    return np.uint64(((x & 1023) << 14) | ((y & 1023) << 4) | ((z >> 3) & 15)), z & 7  # type: ignore[return-value]
 
 
 @kernel
-def _addresses(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
+def _addresses(points: np.ndarray, voxel: float, sieve: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys, places = np.empty(len(points), np.int64), np.empty(len(points), np.uint8)
     for i in range(len(points)):
         x, y, z = cell_of(points[i, 0], 1 / voxel), cell_of(points[i, 1], 1 / voxel), cell_of(points[i, 2], 1 / voxel)
         keys[i], places[i] = grid.block_key(x, y, z, np.int64(0)), grid.place_in_block(x, y, z)
+        byte, bit = _in_sieve(x, y, z)
+        sieve[byte] |= 1 << bit
     return keys, places
 
 
@@ -92,6 +106,7 @@ def _addresses(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray
 def _trace(
     table: np.ndarray,
     cells: np.ndarray,
+    sieve: np.ndarray,
     tally: np.ndarray,
     voxel: float,
     ends: np.ndarray,
@@ -99,7 +114,7 @@ def _trace(
     keyframe: int,
 ) -> None:
     """A keyframe counts once for each point, and a hit outweighs a pass."""
-    per_metre, finest = 1 / voxel, np.int64(0)
+    per_metre, fine, finest, steps = 1 / voxel, (1 << 16) / voxel, np.int64(0), np.empty(1024, np.int64)
     for i in range(len(ends)):
         x, y, z = cell_of(ends[i, 0], per_metre), cell_of(ends[i, 1], per_metre), cell_of(ends[i, 2], per_metre)
         row = entry_at(table, cells, x, y, z, finest)
@@ -110,17 +125,22 @@ def _trace(
         dx, dy, dz = starts[i, 0] - ex, starts[i, 1] - ey, starts[i, 2] - ez
         length = math.sqrt(dx * dx + dy * dy + dz * dz)
         dx, dy, dz = dx / length, dy / length, dz / length
-        # Backward from the end. A slanting ray skims the surface that it hits, so it counts only once clear of it.
-        clear = 0
-        for step in range(1, int(length * per_metre)):
-            t = step * voxel
-            x, y, z = cell_of(ex + t * dx, per_metre), cell_of(ey + t * dy, per_metre), cell_of(ez + t * dz, per_metre)
-            row = entry_at(table, cells, x, y, z, finest)
-            if row < 0:
-                clear += 1
-            elif clear < 2 and step < 12:
-                clear = 0
-            elif tally[row, _LAST_SEEN] != keyframe:
+        # Backward from the end, in fixed point. Most steps are in the open, which one bit of the sieve shows.
+        x, y, z = int(ex * fine), int(ey * fine), int(ez * fine)
+        ux, uy, uz = int(dx * (1 << 16)), int(dy * (1 << 16)), int(dz * (1 << 16))
+        found = 0
+        for step in range(1, min(int(length * per_metre), len(steps))):
+            byte, bit = _in_sieve((x + step * ux) >> 16, (y + step * uy) >> 16, (z + step * uz) >> 16)
+            steps[found] = step
+            found += (sieve[byte] >> bit) & 1
+        skimmed = 0  # a slanting ray skims the surface that it hits, so it counts only once it is clear of that
+        for k in range(found):
+            step = steps[k]
+            if step <= min(skimmed + 2, _SKIMMED):
+                skimmed = step
+                continue
+            row = entry_at(table, cells, (x + step * ux) >> 16, (y + step * uy) >> 16, (z + step * uz) >> 16, finest)
+            if row >= 0 and tally[row, _LAST_SEEN] != keyframe:
                 px, py, pz = tally[row, 0] - ex, tally[row, 1] - ey, tally[row, 2] - ez
-                if px * px + py * py + pz * pz - (px * dx + py * dy + pz * dz) ** 2 < (0.35 * voxel) ** 2:
+                if px * px + py * py + pz * pz - (px * dx + py * dy + pz * dz) ** 2 < (_NEAR * voxel) ** 2:
                     tally[row, _PASSES], tally[row, _LAST_SEEN] = tally[row, _PASSES] + 1, keyframe

@@ -59,7 +59,9 @@ class Mapper:
 
     def close(self) -> None:
         self._localizer.observer = None
-        self._worker.shutdown(wait=False, cancel_futures=True)
+        for job in self._waiting:
+            job.cancel()
+        self._worker.shutdown(wait=False)
 
     def _observe(self, estimate: Estimate, scan: Scan, fit: Fit) -> None:
         assert estimate.T_map_base is not None
