@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,33 +16,40 @@ from registration_ros.mapping.keyframes import Keyframe
 
 Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
 
-_BATCH = 1_000_000  # points
+_BATCH = 40  # keyframes
 _RAYS = 3000  # of each keyframe; they are thinned by voxel, and so are mostly the long ones
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
 _SEEN_THROUGH = 0.27  # share of the sightings
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
 
 
-def fuse(clouds: Iterable[np.ndarray], voxel: float) -> np.ndarray:
+def fuse(placed: Placed, voxel: float) -> np.ndarray:
     """The mean of each voxel's points, without ever holding all of them."""
-    centroids, weights, batch, waiting = np.zeros((0, 3)), np.zeros(0), [], 0
-    for cloud in clouds:
-        batch.append(cloud)
-        waiting += len(cloud)
-        if waiting > max(_BATCH, len(centroids)):
-            (centroids, weights), batch, waiting = _merged(centroids, weights, batch, voxel), [], 0
-    return _merged(centroids, weights, batch, voxel)[0]
+
+    def summed(share: Placed) -> np.ndarray:
+        parts = [np.zeros((0, 4))]
+        for first in range(0, len(share), _BATCH):
+            means, labels = voxelize(np.vstack([one.ends(T) for one, T in share[first : first + _BATCH]]), voxel)
+            parts.append(np.column_stack([means, np.bincount(labels)]))
+            if sum(map(len, parts[1:])) > 2 * len(parts[0]):
+                parts = [_merged(parts, voxel)]
+        return np.vstack(parts)
+
+    return _merged(_in_halves(summed, placed), voxel)[:, :3].copy()
 
 
-def _merged(
-    centroids: np.ndarray, weights: np.ndarray, batch: list[np.ndarray], voxel: float
-) -> tuple[np.ndarray, np.ndarray]:
-    means, labels = voxelize(np.vstack([centroids, *batch]), voxel)
-    counts, old, more = np.bincount(labels).astype(float), labels[: len(weights)], weights - 1  # each counted once
-    totals = counts + np.bincount(old, more, len(counts))
-    for axis in range(3):
-        means[:, axis] = (means[:, axis] * counts + np.bincount(old, more * centroids[:, axis], len(counts))) / totals
-    return means, totals
+def _merged(parts: list[np.ndarray], voxel: float) -> np.ndarray:
+    """Rows are a mean and its count."""
+    rows = np.vstack(parts)
+    labels = voxelize(rows[:, :3], voxel)[1]
+    counts = np.bincount(labels, rows[:, 3])
+    return np.column_stack([*(np.bincount(labels, rows[:, k] * rows[:, 3]) / counts for k in range(3)), counts])
+
+
+def _in_halves(work: Callable[[Placed], np.ndarray], placed: Placed) -> list[np.ndarray]:
+    """Always two, so that the number of cores cannot change a sum."""
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(work, (placed[: len(placed) // 2], placed[len(placed) // 2 :])))
 
 
 def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
@@ -56,8 +63,7 @@ def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndar
             _trace(table, cells, sieve, tally, voxel, keyframe.ends(T), keyframe.starts(T, _RAYS), number)
         return tally[:, _HITS : _PASSES + 1]
 
-    with ThreadPoolExecutor(2) as pool:
-        hits, passes = np.add(*pool.map(count, (placed[: len(placed) // 2], placed[len(placed) // 2 :]))).T
+    hits, passes = np.add(*_in_halves(count, placed)).T
     return hits, passes
 
 

@@ -107,7 +107,7 @@ class Mapper:
         if self._graph is not None:
             self._end_submap(self._graph)
             self._worker.submit(self._set_aside, self._graph)
-        flat, sample = scan.flat or self._flat, Cloud(0, "", scan.points[:, :4], scan.flat)
+        flat, sample = scan.flat or self._flat, Cloud(0, "", np.vstack([scan.points, scan.surplus]), scan.flat)
         cell = local.surface.size if local else local_resolution(sample, self._localizer.settings)
         self.pieces += 1
         scale = Scale(cell, flat, self._upright or scan.T_odom_base is not None)

@@ -49,7 +49,7 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
         origin[2] = poses[0][2, 3] - voxel / 2
     placed = [(one, se3.from_xyz_rpy([*-origin, 0, 0, 0]) @ T) for one, T in zip(keyframes, poses, strict=True)]
 
-    seen = fuse((one.ends(T) for one, T in placed), voxel)
+    seen = fuse(placed, voxel)
     points = seen[~seen_through(seen, voxel, *sightings(seen, voxel, placed))]
     cleared, added, removed, free = len(seen) - len(points), seen[:0], seen[:0], seen[:0]
     if old is not None:
@@ -64,6 +64,7 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
     if not scale.flat:
         heights, top = above_floor(points, placed, base_height), OBSTACLE_HEIGHTS[1] - base_height
         obstacles = points[(heights > OBSTACLE_HEIGHTS[0]) & (heights < OBSTACLE_HEIGHTS[1])]
+        obstacles = obstacles[_in_company(obstacles, voxel)]
         free = np.vstack([free, points[heights <= OBSTACLE_HEIGHTS[0]]])
     plan = floor_plan(obstacles, free, placed, voxel, top)
     points += origin
@@ -86,6 +87,15 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
 def _voxel(scale: Scale) -> float:
     """About half a cell, and a size that the occupancy grid's cells are whole multiples of."""
     return 0.05 if scale.flat else 0.05 * 2 ** round(math.log2(scale.cell / 0.075))
+
+
+def _in_company(points: np.ndarray, voxel: float) -> np.ndarray:
+    """A speck of dust that no ray happened to cross would close a lane to the planner."""
+    kept = np.zeros(len(points), bool)
+    for shift in (0, 2):
+        regions = voxelize(points + shift * voxel, 4 * voxel)[1]
+        kept |= np.bincount(regions)[regions] >= 3
+    return kept
 
 
 def _gone(before: np.ndarray, now: np.ndarray, voxel: float, placed: Placed) -> np.ndarray:
