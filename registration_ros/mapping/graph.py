@@ -145,7 +145,7 @@ class Graph:
             if _gaps(positions[:1], old.positions[:1])[0] < 30 * radius:
                 views = np.hstack([positions, se3.transform(T, new.foci)])
                 visits += _gaps(views, np.hstack([old.positions, old.foci])) < 1.5 * radius
-        return bool((visits >= _VISITS).all())
+        return bool(visits.min() >= 1 and np.median(visits) >= _VISITS)
 
     def solve(self) -> tuple[Corrections, list[Loop]]:
         """The first submap stays where it is."""

@@ -57,7 +57,7 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
         if scale.flat:
             before[:, 2] = points[:, 2] = voxel / 2
         gone = _gone(before, points, voxel, placed)
-        added, removed = _new(before[~gone], points, old.cell, scale.flat), before[gone]
+        added, removed = _new(before[~gone], _beside(before[~gone], points, voxel), old.cell, scale.flat), before[gone]
         points = np.vstack([before[~gone], added])
 
     obstacles, top = points, math.inf
@@ -102,14 +102,19 @@ def _gone(before: np.ndarray, now: np.ndarray, voxel: float, placed: Placed) -> 
     """Which old points the drive saw through. What it did not see stays."""
     centroids, labels = voxelize(before, voxel)
     # Today's surfaces are there too, so that a ray knows when it is clear of the one that it hits.
-    rows = voxelize(np.vstack([centroids, now]), voxel)[1][len(centroids) :]
-    hits, passes = sightings(np.vstack([centroids, now[rows >= len(centroids)]]), voxel, placed)
+    hits, passes = sightings(np.vstack([centroids, _beside(centroids, now, voxel)]), voxel, placed)
     return seen_through(centroids, voxel, hits[: len(centroids)] + 0.5, passes[: len(centroids)])[labels]
+
+
+def _beside(old: np.ndarray, now: np.ndarray, voxel: float) -> np.ndarray:
+    """Those of today's points whose voxel holds no old one, so that no number of updates can crowd a map."""
+    labels = voxelize(np.vstack([old, now]), voxel)[1]
+    return now[labels[len(old) :] > labels[: len(old)].max(initial=-1)]
 
 
 def _new(kept: np.ndarray, now: np.ndarray, cell: float, flat: bool) -> np.ndarray:
     """Those of today's points that lie on no old surface. The rest would only blur it."""
-    if not len(kept):
+    if not len(kept) or not len(now):
         return now
     scale = (1, 1, not flat)
     surface = Surface.of(kept * scale, cell, flat)
