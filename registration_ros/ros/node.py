@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from geometry_msgs.msg import PoseWithCovarianceStamped
-from rclpy.clock import Clock, ClockType
 from rclpy.context import Context
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
@@ -62,10 +61,8 @@ class LocalizerNode(LifecycleNode):
         )
         self._saver = MapSaver(self, lambda: (self.session and self.session.mapper, self.configuration.node.map_folder))
         on_change(self, self._apply)
-        # On the steady clock, so that a simulated one that never starts is reported too.
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self.create_timer(_WATCH_SECONDS, self._watch, clock=steady)
-        self.create_timer(1 / configuration.node.tf_rate, self._resend, clock=steady)
+        runtime.steady_timer(self, _WATCH_SECONDS, self._watch)
+        runtime.steady_timer(self, 1 / configuration.node.tf_rate, self._resend)
         if configuration.node.autostart:
             if configuration.localizer.map_path:
                 check_map_path(configuration.localizer.map_path)
@@ -134,10 +131,12 @@ class LocalizerNode(LifecycleNode):
         if not now_ns:
             message = "use_sim_time is true and nothing is on /clock; play the bag with --clock, or set it to false"
             self._faults.report("no_clock", message, 2 * _WATCH_SECONDS)
+        slow = self._ticks % _SLOW_TICKS == 0
         if self.session:
             self.session.work(now_ns or None)
-            self.session.inputs.watch()
-        if self._ticks % _SLOW_TICKS == 0:
+            if slow or not self.session.localizer.status.state.trusted:  # asking the graph is dear
+                self.session.inputs.watch()
+        if slow:
             self._initial_pose.watch()
             self._memory.save()
             if self.session:

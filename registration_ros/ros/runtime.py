@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import rclpy
 from builtin_interfaces.msg import Time
+from rclpy.clock import Clock, ClockType
 from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -52,6 +55,13 @@ def cheapest_executor(context: Context) -> Any:
     except ImportError:  # Humble, and early Jazzy
         return SingleThreadedExecutor(context=context)
     return EventsExecutor(context=context)
+
+
+def steady_timer(node: Node, seconds: float, action: Callable[[], None]) -> None:
+    """It runs even while a simulated clock stands still."""
+    callback: Any = functools.partial(action)
+    callback.__signature__ = inspect.Signature()  # EventsExecutor asks at every tick, and that costs more than the tick
+    node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
 def spin_until(executor: Any, future: Any) -> None:
