@@ -35,10 +35,12 @@ def generate_launch_description():
             ),
             DeclareLaunchArgument("map_server", default_value="true", description="false: it is started elsewhere"),
             DeclareLaunchArgument("use_sim_time", default_value="false", description="true: follow /clock"),
+            DeclareLaunchArgument("namespace", default_value="", description="Namespace of the vehicle"),
+            # First, so that a missing Nav2 ends the launch before it has left a localizer running.
+            GroupAction(map_server, condition=IfCondition(LaunchConfiguration("map_server"))),
             IncludeLaunchDescription(
                 PythonLaunchDescriptionSource(str(Path(__file__).with_name("localizer.launch.py"))),
                 launch_arguments={"amcl_interface": "true"}.items(),
             ),
-            GroupAction(map_server, condition=IfCondition(LaunchConfiguration("map_server"))),
         ]
     )
