@@ -94,7 +94,7 @@ def test_an_update_replaces_the_stock_and_keeps_the_frame_and_the_unseen(made, t
     first, _, old = made
     drive, T_truth_map = dataclasses.replace(first, site=SITE, start=5.0, seed=2), frame_of(first, old)
     bag, before = bag_of(drive, tmp_path), read_cloud(old / "map.pcd")
-    annex = (before[::50] + (0, 40, 0)).astype(np.float32)
+    annex = (before[::50] + np.array([0, 40, 0])).astype(np.float32)
     write_cloud(tmp_path / "old.pcd", np.vstack([before, annex]))
     assert main(["map", bag, "--update", str(tmp_path / "old.pcd"), "--out", str(tmp_path / "new")]) == 0
     assert main(["localize", bag, "--map", str(tmp_path / "new/map.pcd"), "--out", str(tmp_path / "check")]) == 0

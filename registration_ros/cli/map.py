@@ -62,7 +62,7 @@ def _run(args: argparse.Namespace) -> int:
             print(f"no pose was found, so no map was written: {reason}", file=sys.stderr)
             return 1
         replayed = time.perf_counter()
-        site = build_map(graph, prior and read_old_map(old_path, prior.surface.size))
+        site = build_map(graph, read_old_map(old_path, prior.surface.size) if prior else None)
         write_map(draft, site)
         results = Results(draft)
         results.record(log.corrected(site.corrections, graph.piece))

@@ -17,7 +17,7 @@ from registration_ros.mapping.keyframes import Keyframe
 Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
 
 _BATCH = 40  # keyframes
-_RAYS, _FEWEST_RAYS = 2_500_000, 3000  # in all, and of each keyframe. Its first are mostly the long ones
+_RAYS, _FEWEST_RAYS, _MOST_RAYS = 1_800_000, 3000, 6000  # in all, and of a keyframe, whose first are the long ones
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
 _SEEN_THROUGH = 0.27  # share of the sightings
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
@@ -54,7 +54,8 @@ def _in_halves(work: Callable[[Placed], np.ndarray], placed: Placed) -> list[np.
 
 def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
     """For points that have a voxel each: how many keyframes saw something there, and how many saw through it."""
-    (table, cells, sieve), rays = _index(points, voxel), max(_RAYS // len(placed), _FEWEST_RAYS)
+    table, cells, sieve = _index(points, voxel)
+    rays = min(max(_RAYS // len(placed), _FEWEST_RAYS), _MOST_RAYS)
 
     def count(share: Placed) -> np.ndarray:
         tally = np.zeros((len(points), 6), np.float32)

@@ -15,7 +15,7 @@ _MOST_TILT = 0.1  # radians between the vehicle's up and a floor's normal
 def level(keyframes: Sequence[Keyframe], poses: Sequence[np.ndarray], cell: float) -> tuple[np.ndarray, float]:
     """The motion that lays the floor at z = 0, keeping the start's x and y; and the base's height above the floor.
 
-    Ground that is no plane, such as a street or a ramp, has z = 0 under the start. With none in view, the base is on it.
+    Ground that is no plane, such as a street, has z = 0 under the start. With none in view, the base is on it.
     """
     some = list(zip(keyframes, poses, strict=True))[:: len(poses) // 200 + 1]
     up, start = np.median([T[:3, :3] @ one.up for one, T in some], axis=0), poses[0][:3, 3]

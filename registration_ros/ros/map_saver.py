@@ -7,50 +7,79 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-import rclpy.task
-from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
 from registration_ros.errors import InputError
 from registration_ros.io import map_process
 from registration_ros.mapping.graph import Graph
-from registration_ros.mapping.mapper import Mapper
+from registration_ros.ros.session import Session
 
 
 class MapSaver:
-    """Answers once the map is written. `source` gives the mapper, if there is one, and the folder for maps."""
+    """Answers once the map is written. `source` gives the session, if there is one, and the folder for maps.
 
-    def __init__(self, node: Node, source: Callable[[], tuple[Mapper | None, str]]) -> None:
-        self._source, self._worker = source, ThreadPoolExecutor(1)
-        self._saving: tuple[Future[Path], Any] | None = None
-        node.create_service(Trigger, "save_map", self._answer, callback_group=ReentrantCallbackGroup())
+    The answer takes seconds and not every executor can await one, so the service has a hidden node and a thread.
+    """
+
+    def __init__(self, node: Node, source: Callable[[], tuple[Session | None, str]]) -> None:
+        self._source, self._closed = source, False
+        self._asked: Future[tuple[Future[Graph | None], str]] | None = None
+        self._node = Node(
+            f"_{node.get_name()}_map_saver",
+            context=node.context,
+            namespace=node.get_namespace(),
+            use_global_arguments=False,
+            enable_rosout=False,
+            start_parameter_services=False,
+        )
+        self._node.create_service(Trigger, node.resolve_service_name("save_map"), self._answer)
+        self._wake = self._node.create_guard_condition(lambda: None)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def watch(self) -> None:
-        """Call on a timer: a future of the executor must be ended on the executor's thread."""
-        if self._saving and self._saving[0].done():
-            (_, finished), self._saving = self._saving, None
-            finished.set_result(None)
+        """Call on a timer of the node, since only its thread may touch the mapper."""
+        if self._thread.ident is None:
+            self._thread.start()
+        if (asked := self._asked) and not asked.done():
+            session, parent = self._source()
+            if session and session.mapper:
+                asked.set_result((session.mapper.snapshot(), parent))
+            else:
+                asked.set_exception(InputError("none is being made; activate the node with no map_path"))
 
-    async def _answer(self, request: Any, response: Any) -> Any:
-        mapper, parent = self._source()
-        if mapper is None:
-            response.message = "no map is being made; activate the node with no map_path, or use `map BAG --update`"
-        elif self._saving:
-            response.message = "a map is being saved; ask again when it is written"
-        else:
-            job, finished = self._saving = self._worker.submit(_save, mapper.snapshot(), parent), rclpy.task.Future()
-            await finished
-            try:
-                response.message, response.success = str(job.result()), True
-            except Exception as error:  # whatever went wrong with the map, the vehicle must go on tracking
-                response.message = f"the map was not saved: {str(error) or type(error).__name__}"
+    def close(self) -> None:
+        """Waits for a map that is being written."""
+        self._closed = True
+        self._wake.trigger()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._node.destroy_node()
+
+    def _serve(self) -> None:
+        executor = SingleThreadedExecutor(context=self._node.context)
+        executor.add_node(self._node)
+        while not self._closed:
+            executor.spin_once()
+        executor.shutdown()
+
+    def _answer(self, request: Any, response: Any) -> Any:
+        asked = self._asked = Future()
+        while not (self._closed or wait([asked], 0.1).done):
+            pass
+        try:
+            response.message, response.success = str(_save(*asked.result(0))), True
+        except Exception as error:  # whatever went wrong with the map, the vehicle must go on tracking
+            response.message = f"the map was not saved: {str(error) or 'the node is stopping'}"
+        self._asked = None
         return response
 
 

@@ -59,7 +59,7 @@ class LocalizerNode(LifecycleNode):
         self._initial_pose = listen_for_requests(
             self, self._faults, configuration.node.amcl_interface, self._on_initial_pose, self._search_again
         )
-        self._saver = MapSaver(self, lambda: (self.session and self.session.mapper, self.configuration.node.map_folder))
+        self._saver = MapSaver(self, lambda: (self.session, self.configuration.node.map_folder))
         on_change(self, self._apply)
         runtime.steady_timer(self, _WATCH_SECONDS, self._watch)
         runtime.steady_timer(self, 1 / configuration.node.tf_rate, self._resend)
@@ -115,6 +115,7 @@ class LocalizerNode(LifecycleNode):
         self._report()
         self._memory.close()
         self._health.flush()
+        self._saver.close()
 
     def _watch(self) -> None:
         if self.stopping:
