@@ -1,6 +1,7 @@
 """With the real `ros2 launch`, where this package is built and sourced."""
 
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -29,17 +30,26 @@ pytestmark = pytest.mark.skipif(not installed("registration_ros"), reason="needs
 def launched(*arguments):
     """Gives the subscriptions and publishers of /truck/localizer, once it has its map."""
     command = ["ros2", "launch", "registration_ros", *arguments, "namespace:=truck"]
-    with runtime.plain_node("watcher", "truck") as node, subprocess.Popen(command) as launch:
+    with runtime.plain_node("watcher", "truck") as node, subprocess.Popen(command, start_new_session=True) as launch:
         listener, deadline = Listener(node), time.monotonic() + FIRST_START
         try:
             while not (listener.status.get("map_id") == "hall" and "no_clouds" in listener.status["faults"]):
                 assert launch.poll() is None and time.monotonic() < deadline
                 listener.listen(0.1)
+            while ("localizer", "/truck") not in node.get_node_names_and_namespaces():  # the graph may lag the topics
+                assert time.monotonic() < deadline
+                listener.listen(0.1)
             asks = node.get_subscriber_names_and_types_by_node, node.get_publisher_names_and_types_by_node
             yield [set(dict(ask("localizer", "/truck"))) for ask in asks]
         finally:
             listener.close()
-            launch.send_signal(signal.SIGINT)
+            # To its whole group, as a terminal does: launch now and then fails to pass a signal on, or to end.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(launch.pid, signal.SIGINT)
+                try:
+                    launch.wait(5)
+                except subprocess.TimeoutExpired:
+                    os.killpg(launch.pid, signal.SIGKILL)
 
 
 def test_on_a_vehicle(hall_map):
