@@ -22,6 +22,7 @@ COMMANDS = {
     "demo": ("ros_commands:demo", "drive a simulated forklift past the real node, and score it against the truth"),
     "node": ("ros_commands:node", "run the ROS 2 node; give its parameters after --ros-args"),
     "play": ("ros_commands:play", "publish a bag with /clock, where `ros2 bag play` is not installed"),
+    "compile": ("compile:compile_command", "compile every kernel now, so that no later start has to"),
 }
 
 
@@ -65,6 +66,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("error:", *str(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        return 130
+    except SystemError as error:  # how an interrupt comes out of a kernel
+        if not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
         return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
