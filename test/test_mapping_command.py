@@ -108,7 +108,7 @@ def test_an_update_replaces_the_stock_and_keeps_the_frame_and_the_unseen(made, t
     assert "Changes" in (tmp_path / "new/report.html").read_text()
 
 
-def test_a_2d_scanner_gives_a_grid_that_localizes_and_updates(tmp_path):
+def test_a_2d_scanner_gives_a_grid_that_localizes_and_updates(made, tmp_path, capsys):
     drive = Drive(SURVEYED, 16, (scanner(),), speed=2.7)
     bag, grid = bag_of(drive, tmp_path), str(tmp_path / "out/map.yaml")
     assert main(["map", bag, "--out", str(tmp_path / "out")]) == 0
@@ -118,6 +118,9 @@ def test_a_2d_scanner_gives_a_grid_that_localizes_and_updates(tmp_path):
     assert main(["localize", bag, "--map", str(tmp_path / "new/map.yaml"), "--out", str(tmp_path)]) == 0
     result = scored(drive, tmp_path, frame_of(drive, tmp_path / "out"))
     assert result.coverage > 0.9 and result.rmse < 0.05
+    for other, old in ((made[1], grid), (bag, str(made[2] / "map.pcd"))):
+        assert main(["map", other, "--update", old, "--out", str(tmp_path / "mixed")]) == 2
+        assert "topic can update" in capsys.readouterr().err
 
 
 def test_without_odometry_and_lost_for_good_it_gives_the_map_so_far(tmp_path, capsys):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from registration_ros.cli.bag_options import add_bag_options, process_age, replay_from, settings_from, with_progress
+from registration_ros.errors import InputError
 
 if TYPE_CHECKING:
     from registration_ros.mapping.site_map import SiteMap
@@ -49,11 +50,18 @@ def _run(args: argparse.Namespace) -> int:
     with Bag(args.bag) as bag, map_folder(args.out, args.overwrite) as draft:
         replay = replay_from(args, bag, settings)
         settings, prior = replay.settings, load_map(old_path, settings) if old_path else None
+        if prior is not None and prior.flat == bool(settings.cloud_topics):
+            # A flattened ray passes over what it should have hit, and a flat one would flatten the map.
+            kinds = ("2D", "LaserScan") if prior.flat else ("3D", "PointCloud2")
+            raise InputError(
+                f"{args.update} is a {kinds[0]} map, which only a {kinds[1]} topic can update; "
+                "choose one with --topic, or give the map that this sensor made"
+            )
         warm_up_decoder()
         warm_up(searching=prior is not None)
         localizer = Localizer(settings, prior)
         setup_s, began = process_age(), time.perf_counter()
-        with contextlib.closing(Mapper(localizer, replay.upright, prior is not None and prior.flat)) as mapper:
+        with contextlib.closing(Mapper(localizer, replay.upright)) as mapper:
             log = DriveLog(draft / "estimates", with_progress(replay.run(localizer), replay.scans), mapper)
             graph = mapper.snapshot().result()
         if graph is None:

@@ -81,12 +81,12 @@ def read_old_map(path: str | Path, cell: float) -> OldMap:
     """A cloud with the grid of the same name beside it, if there is one; or a grid alone."""
     if is_grid(path):
         grid = read_grid_file(path)
-        return OldMap(_centres(grid, True), _centres(grid, False), cell)
-    beside = Path(path).with_suffix(".yaml")
-    free = np.zeros((0, 3))
+        return OldMap(_centres(grid, True), _centres(grid, False), cell, grid.resolution)
+    free, resolution = np.zeros((0, 3)), 0.0
     with contextlib.suppress(InputError):  # absent, or no grid: the cloud's floor then says what is free
-        free = _centres(read_grid_file(beside), False)
-    return OldMap(read_cloud(path), free, cell)
+        grid = read_grid_file(Path(path).with_suffix(".yaml"))
+        free, resolution = _centres(grid, False), grid.resolution
+    return OldMap(read_cloud(path), free, cell, resolution)
 
 
 def _centres(grid: GridFile, occupied: bool) -> np.ndarray:

@@ -14,6 +14,7 @@ from registration_ros.registration.floor import floor_heights
 OBSTACLE_HEIGHTS = (0.15, 2.0)  # above the floor
 _MOST_CELLS = 100_000_000
 _RAYS, _TILE = 1000, 2.0
+_SLOPE = 0.04  # of the floor beside the path; what rises faster is a shelf, and what falls faster a reflection
 
 
 class FloorPlan(NamedTuple):
@@ -38,16 +39,18 @@ def above_floor(points: np.ndarray, placed: Placed, base_height: float) -> np.nd
         few = path[:: len(path) // 2000 + 1]
         gaps = np.linalg.norm(((part[:, ::-1] + 0.5) * tile + corner[:2])[:, None] - few[:, :2], axis=2)
         driven, seen = few[gaps.argmin(axis=1), 2], floor[part[:, 0], part[:, 1]]
-        same = (np.abs(seen - driven) < OBSTACLE_HEIGHTS[0]) | (seen - driven > 0.05 * gaps.min(axis=1))
-        floor[part[:, 0], part[:, 1]] = np.where(same, driven, seen)
+        gap = gaps.min(axis=1)
+        same = (np.abs(seen - driven) < OBSTACLE_HEIGHTS[0]) | (seen - driven > _SLOPE * gap)
+        floor[part[:, 0], part[:, 1]] = np.where(same, driven, np.maximum(seen, driven - _SLOPE * gap))
     return points[:, 2] - np.nan_to_num(floor, nan=float(np.median(path[:, 2])))[rows, columns]
 
 
-def floor_plan(obstacles: np.ndarray, open_floor: np.ndarray, placed: Placed, voxel: float, top: float) -> FloorPlan:
+def floor_plan(
+    obstacles: np.ndarray, open_floor: np.ndarray, placed: Placed, resolution: float, top: float
+) -> FloorPlan:
     """Free are the cells of `open_floor`, and those that a ray crossed less than `top` above the base."""
     known = [part[:, :2] for part in (obstacles, open_floor, np.array([T[:3, 3] for _, T in placed])) if len(part)]
     low, high = np.min([part.min(axis=0) for part in known], 0), np.max([part.max(axis=0) for part in known], 0)
-    resolution = max(voxel, 0.05)
     while np.prod((high - low) / resolution + 4) > _MOST_CELLS:
         resolution *= 2
     corner = (np.floor(low / resolution) - 1) * resolution

@@ -19,7 +19,7 @@ Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
 _BATCH = 40  # keyframes
 _RAYS, _FEWEST_RAYS, _MOST_RAYS = 1_800_000, 3000, 6000  # in all, and of a keyframe, whose first are the long ones
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
-_SEEN_THROUGH = 0.27  # share of the sightings
+_SEEN_THROUGH, _SEEN_THROUGH_FLAT = 0.27, 0.6  # share of the sightings; in one plane, rays cross a place far more often
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
 
 
@@ -68,14 +68,15 @@ def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndar
     return hits, passes
 
 
-def seen_through(points: np.ndarray, voxel: float, hits: np.ndarray, passes: np.ndarray) -> np.ndarray:
+def seen_through(points: np.ndarray, voxel: float, hits: np.ndarray, passes: np.ndarray, flat: bool) -> np.ndarray:
     """Rays also slip past the edges of what stands still, and miss parts of what left, so neighbours vote together."""
     own, votes = passes / (passes + hits + 0.5), np.zeros(len(points))
     for shift in (0, 2):  # two grids, so that no point depends on where a border happens to fall
         regions = voxelize(points + shift * voxel, 4 * voxel)[1]
         votes += (np.bincount(regions, own) / np.bincount(regions))[regions] / 2
-    steady = (hits >= 3) & (own < _SEEN_THROUGH)  # such as the floor under a truck
-    return (votes > _SEEN_THROUGH) & ~steady
+    limit = _SEEN_THROUGH_FLAT if flat else _SEEN_THROUGH
+    steady = (hits >= 3) & (own < limit)  # such as the floor under a truck
+    return (votes > limit) & ~steady
 
 
 def _index(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

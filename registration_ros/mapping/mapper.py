@@ -36,9 +36,9 @@ class Tracked(NamedTuple):
 class Mapper:
     """If `live`, it never makes the localizer wait: when the worker falls behind, it leaves loops open instead."""
 
-    def __init__(self, localizer: Localizer, upright: bool = False, flat: bool = False, live: bool = False) -> None:
-        """`upright`: the base's z points up even without odometry. `flat`: the localizer's prior map is 2D."""
-        self._localizer, self._upright, self._flat, self._live = localizer, upright, flat, live
+    def __init__(self, localizer: Localizer, upright: bool = False, live: bool = False) -> None:
+        """`upright`: the base's z points up even without odometry."""
+        self._localizer, self._upright, self._live = localizer, upright, live
         localizer.observer = self._observe
         self._worker, self._waiting = ThreadPoolExecutor(1), deque[Future[None]]()
         self.tracked = deque[Tracked](maxlen=1000)  # of each trusted scan, for whoever wants the trajectory
@@ -107,10 +107,10 @@ class Mapper:
         if self._graph is not None:
             self._end_submap(self._graph)
             self._worker.submit(self._set_aside, self._graph)
-        flat, sample = scan.flat or self._flat, Cloud(0, "", np.vstack([scan.points, scan.surplus]), scan.flat)
+        sample = Cloud(0, "", np.vstack([scan.points, scan.surplus]), scan.flat)
         cell = local.surface.size if local else local_resolution(sample, self._localizer.settings)
         self.pieces += 1
-        scale = Scale(cell, flat, self._upright or scan.T_odom_base is not None)
+        scale = Scale(cell, scan.flat, self._upright or scan.T_odom_base is not None)
         self._graph = Graph(scale, local is not None, self.pieces)
         self._T_drive_map, self._T_drive_key, self._scans = np.eye(4), estimate.T_map_base, 0
 

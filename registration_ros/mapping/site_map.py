@@ -21,6 +21,7 @@ class OldMap(NamedTuple):
     points: np.ndarray
     free: np.ndarray  # N x 3: places that its occupancy grid has as free, if it has one
     cell: float  # of its patches
+    resolution: float  # of its grid; 0 if it has none
 
 
 class SiteMap(NamedTuple):
@@ -46,17 +47,22 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
     # Near the origin for float32's sake, and with a floor at z = 0 in the middle of a layer of voxels.
     origin = np.round(poses[0][:3, 3]) - (0, 0, voxel / 2)
     if scale.flat:
+        if old is not None and len(old.free):  # on the old grid's cells, so that no wall shifts
+            voxel = old.resolution
+            origin = old.free[0] + voxel * (np.round((origin - old.free[0]) / voxel) - 0.5)
         origin[2] = poses[0][2, 3] - voxel / 2
     placed = [(one, se3.from_xyz_rpy([*-origin, 0, 0, 0]) @ T) for one, T in zip(keyframes, poses, strict=True)]
 
     seen = fuse(placed, voxel)
-    points = seen[~seen_through(seen, voxel, *sightings(seen, voxel, placed))]
+    hits, passes = sightings(seen, voxel, placed)
+    unwanted = seen_through(seen, voxel, hits, passes, scale.flat)
+    points = seen[~(unwanted | _fringe(seen, voxel, hits) if scale.flat else unwanted)]
     cleared, added, removed, free = len(seen) - len(points), seen[:0], seen[:0], seen[:0]
     if old is not None:
         before, free = old.points - origin, old.free - origin
         if scale.flat:
             before[:, 2] = points[:, 2] = voxel / 2
-        gone = _gone(before, points, voxel, placed)
+        gone = _gone(before, points, voxel, placed, scale.flat)
         added, removed = _new(before[~gone], _beside(before[~gone], points, voxel), old.cell, scale.flat), before[gone]
         points = np.vstack([before[~gone], added])
 
@@ -65,8 +71,10 @@ def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
         heights, top = above_floor(points, placed, base_height), OBSTACLE_HEIGHTS[1] - base_height
         obstacles = points[(heights > OBSTACLE_HEIGHTS[0]) & (heights < OBSTACLE_HEIGHTS[1])]
         obstacles = obstacles[_in_company(obstacles, voxel)]
-        free = np.vstack([free, points[heights <= OBSTACLE_HEIGHTS[0]]])
-    plan = floor_plan(obstacles, free, placed, voxel, top)
+        free = np.vstack([free, points[np.abs(heights) <= OBSTACLE_HEIGHTS[0]]])
+    # Cells finer than the points are apart would leave holes in the walls.
+    resolution = voxel if scale.flat else max(voxel, 0.05, (old.resolution or round(old.cell, 2)) if old else 0)
+    plan = floor_plan(obstacles, free, placed, resolution, top)
     points += origin
     if scale.flat:
         points[:, 2] = 0.0 if old is None else old.points[0, 2]
@@ -89,6 +97,17 @@ def _voxel(scale: Scale) -> float:
     return 0.05 if scale.flat else 0.05 * 2 ** round(math.log2(scale.cell / 0.075))
 
 
+def _fringe(points: np.ndarray, voxel: float, hits: np.ndarray) -> np.ndarray:
+    """A scanner hits each wall so often that its noise would fill the cells on both sides, and narrow every door."""
+    most = np.zeros(len(points))
+    for shift in (0, 1):
+        regions = voxelize(points + shift * voxel, 3 * voxel)[1]
+        peaks = np.zeros(regions.max() + 1)
+        np.maximum.at(peaks, regions, hits)
+        most = np.maximum(most, peaks[regions])
+    return hits < 0.35 * most
+
+
 def _in_company(points: np.ndarray, voxel: float) -> np.ndarray:
     """A speck of dust that no ray happened to cross would close a lane to the planner."""
     kept = np.zeros(len(points), bool)
@@ -98,12 +117,12 @@ def _in_company(points: np.ndarray, voxel: float) -> np.ndarray:
     return kept
 
 
-def _gone(before: np.ndarray, now: np.ndarray, voxel: float, placed: Placed) -> np.ndarray:
+def _gone(before: np.ndarray, now: np.ndarray, voxel: float, placed: Placed, flat: bool) -> np.ndarray:
     """Which old points the drive saw through. What it did not see stays."""
     centroids, labels = voxelize(before, voxel)
     # Today's surfaces are there too, so that a ray knows when it is clear of the one that it hits.
     hits, passes = sightings(np.vstack([centroids, _beside(centroids, now, voxel)]), voxel, placed)
-    return seen_through(centroids, voxel, hits[: len(centroids)] + 0.5, passes[: len(centroids)])[labels]
+    return seen_through(centroids, voxel, hits[: len(centroids)] + 0.5, passes[: len(centroids)], flat)[labels]
 
 
 def _beside(old: np.ndarray, now: np.ndarray, voxel: float) -> np.ndarray:
