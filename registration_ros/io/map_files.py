@@ -35,7 +35,7 @@ def write_map(folder: Path, site: SiteMap) -> None:
     shades[plan.free], shades[plan.occupied] = _FREE, _OCCUPIED
     write_cloud(folder / "map.pcd", site.points)
     with atomic_write(folder / "map.pgm") as file:
-        file.write(f"P5\n{shades.shape[1]} {shades.shape[0]}\n255\n".encode() + shades[::-1].tobytes())
+        file.write(f"P5\n{len(shades.T)} {len(shades)}\n255\n".encode() + shades[::-1].tobytes())
     write_text(folder / "map.yaml", _GRID.format(plan.resolution, *plan.corner))
 
 

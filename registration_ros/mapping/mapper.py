@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
@@ -116,7 +117,10 @@ class Mapper:
 
     def _end_submap(self, graph: Graph) -> None:
         while self._waiting and (self._waiting[0].done() or (len(self._waiting) >= _MOST_WAITING and not self._live)):
-            self._waiting.popleft().result()
+            if error := self._waiting.popleft().exception():
+                if not self._live:
+                    raise error
+                logging.getLogger("registration_ros").warning("a stretch is missing from the map: %r", error)
         if self._keyframes:
             closing = len(self._waiting) < _MOST_WAITING
             self._waiting.append(self._worker.submit(_extend, graph, self._keyframes, self._drift, closing))
