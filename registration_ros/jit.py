@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.dispatcher import Dispatcher
 
@@ -20,33 +21,38 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorize. NaN and inf keep their meaning, which full fastmath would take.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+_njit, _config = cast(Any, numba.njit), cast(Any, numba.config)  # their stubs lack what is used here
 _digests: dict[str, str] = {}
+
+# For kernels. A callee is compiled anew for each literal integer that it is passed, unless that is made `whole`.
+whole = cast(Callable[[Any], int], np.int64)
+single = cast(Callable[[Any], float], np.float32)
 
 
 def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and cache the machine code. Indices are not checked."""
-    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = _njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     if isinstance(compiled, Dispatcher):  # not so under NUMBA_DISABLE_JIT
-        users_own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_dir() / "kernels" / _digest(function))
+        users_own, _config.CACHE_DIR = _config.CACHE_DIR, str(cache_dir() / "kernels" / _digest(function))
         try:
             with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every run
-                compiled._cache = _DisposableCache(function)
+                cast(Any, compiled)._cache = _DisposableCache(function)
         finally:
-            numba.config.CACHE_DIR = users_own
+            _config.CACHE_DIR = users_own
     return cast(Function, compiled)
 
 
 def inner(function: Function) -> Function:
     """A kernel that only other kernels call. It compiles sooner, and is cached as part of its callers."""
     _digest(function)
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 
 def leaf(function: Function) -> Function:
     """An `inner` kernel that allocates nothing, so that it can be inlined with no reference counting."""
     _digest(function)
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return cast(Function, _njit(**options, **_OPTIONS)(function))
 
 
 def _digest(function: Callable[..., Any]) -> str:

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from registration_ros.jit import kernel, leaf
+from registration_ros.jit import kernel, leaf, whole
 
 LEVELS = 3
 _ENOUGH = 2  # points
@@ -73,10 +73,10 @@ def nearest(table: np.ndarray, cells: np.ndarray, size: float, xyz: np.ndarray, 
     keys, blocks, found = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int32)
     for i in range(n):
         x, y, z = cell_of(xyz[0, i], per_metre), cell_of(xyz[1, i], per_metre), cell_of(xyz[2, i], per_metre)
-        keys[i], found[i] = block_key(x, y, z, np.int64(0)), place_in_block(x, y, z)
+        keys[i], found[i] = block_key(x, y, z, whole(0)), place_in_block(x, y, z)
     for i in range(n):
         slot = scramble(keys[i]) & last
-        blocks[i] = table[slot, 1] | -np.int64(table[slot, 0] != keys[i])
+        blocks[i] = table[slot, 1] | -whole(table[slot, 0] != keys[i])
     for i in range(n):
         if blocks[i] < 0:
             blocks[i] = table[_slot(table, keys[i]), 1]
@@ -165,7 +165,7 @@ def insert(
     while taken < len(points) and used[0] < len(centroids) and (used[0] - first + 1) * BLOCKS_PER_POINT <= room:
         x, y = cell_of(points[taken, 0], 1 / size), cell_of(points[taken, 1], 1 / size)
         z = cell_of(points[taken, 2], 1 / size)
-        block, place = _block(table, used, block_key(x, y, z, np.int64(0))), place_in_block(x, y, z)
+        block, place = _block(table, used, block_key(x, y, z, whole(0))), place_in_block(x, y, z)
         if cells[block, place] < 0 or not cells[block, place] & 1:
             cells[block, place] = 2 * used[0] + 1
             used[0] += 1

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from registration_ros.geometry.cells import cell_of, entry_at, patch_near
-from registration_ros.jit import kernel, leaf
+from registration_ros.jit import kernel, leaf, whole
 
 # Columns of a patch, after its position (0 to 2) and unit normal (3 to 5). Both are variances.
 THICKNESS, TILT = 6, 7
@@ -42,7 +42,7 @@ def _gather(
     table: np.ndarray, cells: np.ndarray, centre: np.ndarray, size: float, ring: int, found: np.ndarray, count: int
 ) -> int:
     """Add neighbours to `found`: those in the adjacent cells, then ever farther ones."""
-    level, stride = np.int64(ring == 2), 1 + np.int64(ring == 1)
+    level, stride = whole(ring == 2), 1 + whole(ring == 1)
     per_metre = 1 / (size * (1 << 2 * level))
     x, y, z = cell_of(centre[0], per_metre), cell_of(centre[1], per_metre), cell_of(centre[2], per_metre)
     for i in range(-1, 2):
@@ -71,7 +71,7 @@ def fit_planes(
     """Fit each chosen patch to the nearest neighbours that span a plane. In a flat map, planes stand upright."""
     found = np.empty(82, np.int64)
     for patch in chosen:
-        own, count = centroids[patch], np.int64(0)
+        own, count = centroids[patch], whole(0)
         for column in range(8):  # unless a plane is found: a blob, which counts for fitness and barely pulls
             patches[patch, column] = own[column] if column < 3 else column == 4
         patches[patch, THICKNESS], patches[patch, TILT] = size * size, 1.0
@@ -106,7 +106,7 @@ def fit_planes(
 def _root(parents: np.ndarray, patch: int) -> int:
     while parents[patch] != patch:
         parents[patch] = parents[parents[patch]]
-        patch = np.int64(parents[patch])
+        patch = whole(parents[patch])
     return patch
 
 
@@ -122,7 +122,7 @@ def plane_labels(table: np.ndarray, cells: np.ndarray, patches: np.ndarray, size
             if a[THICKNESS] > thin or abs(a[3 + axis]) > 0.8:
                 continue
             x, y, z = a[0] + size * (axis == 0), a[1] + size * (axis == 1), a[2] + size * (axis == 2)
-            other = patch_near(table, cells, size, x, y, z, np.int64(0))
+            other = patch_near(table, cells, size, x, y, z, whole(0))
             b = patches[other]
             if other >= 0 and b[THICKNESS] <= thin and abs(a[3] * b[3] + a[4] * b[4] + a[5] * b[5]) > 0.97:
                 off = a[3] * (b[0] - a[0]) + a[4] * (b[1] - a[1]) + a[5] * (b[2] - a[2])

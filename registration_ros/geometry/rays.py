@@ -8,7 +8,7 @@ import numpy as np
 
 from registration_ros.geometry.cells import patch_near
 from registration_ros.geometry.patches import THICKNESS
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, whole
 
 CLEAR, OTHER, WALL = range(3)
 
@@ -36,7 +36,7 @@ def pierced(
         t = 2 * size
         while t < length:
             x, y, z = start[0] + t * along[0], start[1] + t * along[1], start[2] + t * along[2]
-            guide = patch_near(table, cells, size, x, y, z, np.int64(1))
+            guide = patch_near(table, cells, size, x, y, z, whole(1))
             t += 4 * size if guide >= 0 else 6 * size
             if guide < 0 or not (walls[guide] or (found[n] == CLEAR and not walls_only)):
                 continue
@@ -47,7 +47,7 @@ def pierced(
             if not (meets > 2 * size and (length - meets) * abs(slope) > 2 * size + 0.02 * length):
                 continue
             x, y, z = start[0] + meets * along[0], start[1] + meets * along[1], start[2] + meets * along[2]
-            patch = patch_near(table, cells, size, x, y, z, np.int64(0))
+            patch = patch_near(table, cells, size, x, y, z, whole(0))
             q = patches[patch]
             if (
                 patch >= 0

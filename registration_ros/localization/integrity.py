@@ -7,7 +7,7 @@ import numpy as np
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, single
 from registration_ros.registration.surface_icp import RANGE, Fit
 from registration_ros.registration.sweep import LEVEL
 
@@ -82,9 +82,9 @@ def _count(
     for k in range(off):
         x, y, z = points[slots[k], 0], points[slots[k], 1], points[slots[k], 2]
         slots[k] = (len(last_seen) - 1) & voxel_hash(
-            np.float32(T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + T[0, 3]),
-            np.float32(T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + T[1, 3]),
-            np.float32(T[2, 0] * x + T[2, 1] * y + T[2, 2] * z + T[2, 3]),
+            single(T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + T[0, 3]),
+            single(T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + T[1, 3]),
+            single(T[2, 0] * x + T[2, 1] * y + T[2, 2] * z + T[2, 3]),
             0.2 / size,
         )
         novel += (last_seen[slots[k]] == 0) | ((now - last_seen[slots[k]]) % 255 > _MEMORY)

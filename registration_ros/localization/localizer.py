@@ -130,7 +130,7 @@ class Localizer:
     def set_map(self, prior: PriorMap | None) -> None:
         """The new map may have another frame, so the pose is only a place to look first."""
         motion = self._tracker.motion if self._tracker else None
-        hint = motion and Hint(self._shifted(motion.T_map_base, 1), False)
+        hint = Hint(self._shifted(motion.T_map_base, 1), False) if motion else None
         self._prior, self._origin, self.T_map_odom = prior, np.zeros(3) if prior is None else prior.origin, None
         self._restart(hint, motion.scan.T_odom_base if motion else None)
 

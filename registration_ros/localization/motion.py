@@ -13,11 +13,11 @@ import numpy as np
 
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
-from registration_ros.jit import inner, kernel
+from registration_ros.jit import inner, kernel, whole
 from registration_ros.localization.scan import Scan
 from registration_ros.registration.surface_icp import Fit, Prior
 
-SURPRISE = 60.0  # squared deviations, over six axes, past which a prediction has failed
+SURPRISE = 50.0  # squared deviations past which a prediction has failed
 _WHEEL_DOUBT = (0.03**2, 0.05**2, 0.01**2)  # variances of the three errors before anything is learned
 _USUAL_ACCELERATION = 1.5  # m/s² and rad/s²
 # An error that a region shares comes back in the next scans too, so it must not be counted as new evidence each time.
@@ -42,7 +42,7 @@ class Motion:
         self.covariance[:6, :6] = covariance
         self.wheel_errors = np.zeros(3)
         self.twist = scan.deskewed_by
-        self._twist_known = bool(self.twist.any())
+        self.twist_known = bool(self.twist.any())
         self._lessons, self._correlation = 2, 4.0
         self._coasting, self._grip_speed, self._spun = False, float(self.twist[0]), 0.0
         self._unseen = 0.0  # seconds since the wheels or the scene last fixed the velocity
@@ -54,14 +54,12 @@ class Motion:
         self.wheel_errors, self.covariance[6:, 6:] = earlier.wheel_errors, 2 * earlier.covariance[6:, 6:]
         self.covariance[6:, :6] = self.covariance[:6, 6:] = 0
 
-    def has_wheels(self, scan: Scan) -> bool:
-        same_source = scan.odometry_source == self.scan.odometry_source
-        return same_source and scan.T_odom_base is not None and self.scan.T_odom_base is not None
-
-    def by_wheels(self, scan: Scan, planar: bool) -> Prediction:
-        seconds = self.seconds_to(scan)
+    def by_wheels(self, scan: Scan, planar: bool) -> Prediction | None:
+        before, now, seconds = self.scan.T_odom_base, scan.T_odom_base, self.seconds_to(scan)
+        if before is None or now is None or scan.odometry_source != self.scan.odometry_source:
+            return None
         step, slopes, noise, velocity = _roll(
-            self.scan.T_odom_base, scan.T_odom_base, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
+            before, now, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
         )
         self._doubt_spin(step[0] / seconds, noise, seconds)
         return self._predict(step, slopes, noise, velocity, seconds, planar, True)
@@ -70,7 +68,7 @@ class Motion:
         """A wheel that changes speed faster than a vehicle can is spinning or locked. Where the scene cannot tell,
         the whole distance that it gains on the earlier speed is in doubt."""
         excess, doubt = abs(speed - self._grip_speed) * seconds, self._spun
-        if self._twist_known and excess > _HARDEST_BRAKING * seconds**2 + 3 * math.sqrt(noise[0]):
+        if self.twist_known and excess > _HARDEST_BRAKING * seconds**2 + 3 * math.sqrt(noise[0]):
             self._spun += excess
             noise[0] += (self._spun**2 - doubt**2) * self._coasting
         else:
@@ -79,8 +77,8 @@ class Motion:
     def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
         seconds = self.seconds_to(scan)
         # An unseen acceleration adds up with the square of the time, not as a random walk.
-        noise = _USUAL_ACCELERATION**2 * ((self._unseen + seconds) ** 4 - self._unseen**4) / 4
-        noise = noise + self._momentum_misses * seconds + (0 if self._twist_known else (_UNKNOWN_SPEED * seconds) ** 2)
+        unseen = _USUAL_ACCELERATION**2 * ((self._unseen + seconds) ** 4 - self._unseen**4) / 4
+        noise = unseen + self._momentum_misses * seconds + (0 if self.twist_known else (_UNKNOWN_SPEED * seconds) ** 2)
         velocity = self.twist - scan.deskewed_by
         return self._predict(self.twist * seconds, np.zeros((6, 3)), noise, velocity, seconds, planar, False)
 
@@ -103,7 +101,7 @@ class Motion:
         return Prediction(T, covariance, Prior(belief, velocity, planar, self._correlation), spread, by_wheels)
 
     def _learning_rate(self, prediction: Prediction, fit: Fit) -> float:
-        if fit.weak or not (prediction.by_wheels or self._twist_known):
+        if fit.weak or not (prediction.by_wheels or self.twist_known):
             return 0.0
         self._lessons += 1
         return max(0.05, 1 / self._lessons)
@@ -128,16 +126,20 @@ class Motion:
         if not self._coasting:
             self._grip_speed, self._spun = float(self.twist[0]), 0.0
         self._unseen = self._unseen + seconds if fit.weak and not prediction.by_wheels else 0.0
-        self.scan, self.T_map_base, self._twist_known = scan, fit.T_target_source, True
+        self.scan, self.T_map_base, self.twist_known = scan, fit.T_target_source, True
 
 
 @kernel
 def surprise(T_predicted: np.ndarray, covariance: np.ndarray, T_fitted: np.ndarray) -> float:
-    """The squared Mahalanobis distance of a pose from a prediction."""
-    miss, stiffness = log(compose(invert(T_predicted), T_fitted)), inverse(corner(covariance, np.int64(0), np.int64(6)))
-    total = 0.0
-    for i in range(6):
-        for j in range(6):
+    """The squared Mahalanobis distance of a pose from a prediction in x, y and yaw. The other axes merely sway."""
+    miss, level, total = log(compose(invert(T_predicted), T_fitted)), np.zeros((3, 3)), 0.0
+    miss[2] = miss[5]
+    for i in range(3):
+        for j in range(3):
+            level[i, j] = covariance[i if i < 2 else 5, j if j < 2 else 5]
+    stiffness = inverse(level)
+    for i in range(3):
+        for j in range(3):
             total += miss[i] * stiffness[i, j] * miss[j]
     return total
 
@@ -145,7 +147,7 @@ def surprise(T_predicted: np.ndarray, covariance: np.ndarray, T_fitted: np.ndarr
 @kernel
 def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, float]:
     """The pose's 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse."""
-    turn, C = np.zeros((6, 6)), corner(covariance, np.int64(0), np.int64(6))
+    turn, C = np.zeros((6, 6)), corner(covariance, whole(0), whole(6))
     for i in range(6):
         for j in range(6):
             C[i, j] += bias[i, j]
@@ -221,7 +223,7 @@ def _propagate(
 @inner
 def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance once the pose is measured, and the share of a pose correction that each state takes."""
-    before = corner(P, np.int64(0), np.int64(6))
+    before = corner(P, whole(0), whole(6))
     stiffness, gain = inverse(before), np.zeros((9, 6))
     for i in range(9):
         for j in range(6):
@@ -235,7 +237,7 @@ def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tu
         for j in range(6, 9):
             after[i, j] += P[i, j] - explained[i, j]
     # A weak direction is never known exactly, so the others seem to tell a little about it in each scan. Down a
-    # corridor that would add up to a false certainty. It, and the wheel errors that act along it, are left as they were.
+    # corridor that would add up to a false certainty. It is left as it was, with the wheel errors that act along it.
     spared, gained = np.zeros((9, 9)), np.zeros((9, 9))
     spared[6, 6], spared[7, 7] = unfixed[0, 0] + unfixed[1, 1] > 0.15, unfixed[5, 5] > 0.15
     spared[8, 8] = spared[7, 7]

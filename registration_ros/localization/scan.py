@@ -11,7 +11,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.geometry import filters
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.se3 import compose, invert, log
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, single
 from registration_ros.localization.messages import Cloud
 from registration_ros.registration.surface_icp import RANGE, TIME
 
@@ -51,12 +51,12 @@ def prepare(
     lead, parts, rest, velocities = sweeps[0], [], [], []
     T_odom_lead = _STILL[0] if lead.T_odom_base is None else lead.T_odom_base[1]
     for sweep in sweeps:
-        cloud, moves = sweep.cloud, lead.T_odom_base is not None and sweep.T_odom_base is not None
+        cloud, T_odom_base = sweep.cloud, None if lead.T_odom_base is None else sweep.T_odom_base
         low, high = _PLAN_HEIGHTS if flatten and not cloud.flat else (-math.inf, math.inf)
-        points, kept, others, velocity = _prepare(
+        points, kept, velocity = _prepare(
             cloud.points,
-            T_odom_lead if moves else _STILL[0],
-            sweep.T_odom_base if moves else _STILL,
+            _STILL[0] if T_odom_base is None else T_odom_lead,
+            _STILL if T_odom_base is None else T_odom_base,
             sweep.T_base_sensor,
             sweep.boxes,
             (sweep.middle, sweep.half_span, (sweep.instant_ns - lead.instant_ns) * 1e-9),
@@ -67,7 +67,7 @@ def prepare(
             surplus,
         )
         parts.append(_filtered(points[:kept], settings))
-        rest.append(points[len(points) - others :])
+        rest.append(points[kept:])
         velocities.append(velocity)
     points, others = (parts[0], rest[0]) if len(parts) == 1 else (_interleaved(parts), np.vstack(rest))
     T_odom_base, flat = None if lead.T_odom_base is None else T_odom_lead, all(sweep.cloud.flat for sweep in sweeps)
@@ -91,7 +91,7 @@ def _interleaved(parts: list[np.ndarray]) -> np.ndarray:
 
 @kernel
 def time_range(points: np.ndarray) -> tuple[float, float]:
-    first = last = points[0, TIME] if len(points) else np.float32(0)
+    first = last = points[0, TIME] if len(points) else single(0)
     for i in range(len(points)):
         first, last = min(first, points[i, TIME]), max(last, points[i, TIME])
     return first, last
@@ -110,9 +110,9 @@ def _prepare(
     most: int,
     flatten: bool,
     surplus: bool,
-) -> tuple[np.ndarray, int, int, np.ndarray]:
+) -> tuple[np.ndarray, int, np.ndarray]:
     """The first point of each voxel goes to the front of the result, and the surplus to its back."""
-    (middle, half_span, lag), (nearest, farthest, low, high), f = timing, limits, np.float32
+    (middle, half_span, lag), (nearest, farthest, low, high) = timing, limits
     T_lead_odom = invert(T_odom_lead)
     start = compose(compose(T_lead_odom, T_odom_base[0]), T_base_sensor[0])
     centre = compose(compose(T_lead_odom, T_odom_base[1]), T_base_sensor[1])
@@ -158,15 +158,15 @@ def _prepare(
     points = np.empty((kept + others, 8), np.float32)
     for n in range(kept + others):
         i = chosen[n if n < kept else len(raw) - (n - kept)]
-        x, y, z, since = raw[i, 0], raw[i, 1], raw[i, 2], raw[i, TIME] - f(middle)
-        s = since * f(per_half)
+        x, y, z, since = raw[i, 0], raw[i, 1], raw[i, 2], raw[i, TIME] - single(middle)
+        s = since * single(per_half)
         for k in range(3):
             origin = path[k, 3, 0] + s * (path[k, 3, 1] + s * path[k, 3, 2])
             ray = (path[k, 0, 0] + s * (path[k, 0, 1] + s * path[k, 0, 2])) * x
             ray += (path[k, 1, 0] + s * (path[k, 1, 1] + s * path[k, 1, 2])) * y
             ray += (path[k, 2, 0] + s * (path[k, 2, 1] + s * path[k, 2, 2])) * z
             points[n, k], points[n, 4 + k] = origin + ray, origin
-        points[n, TIME], points[n, RANGE] = since * (half_span > 0) + f(lag), math.sqrt(x * x + y * y + z * z)
+        points[n, TIME], points[n, RANGE] = since * (half_span > 0) + single(lag), math.sqrt(x * x + y * y + z * z)
         if flatten:
             points[n, 2] = points[n, 6] = 0.0
-    return points, kept, others, velocity
+    return points, kept, velocity

@@ -12,16 +12,17 @@ import numpy as np
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.verifier import Candidate, weigh
+from registration_ros.localization.verifier import Candidate, screen, weigh
 from registration_ros.registration.fpfh import describe
 from registration_ros.registration.ransac import propose
 from registration_ros.registration.sweep import sweep
 
 _PROPOSALS = 96
 _LEAD = 4.0  # deviations by which a place must beat every rival
-_VOUCHED_LEADS = ((0.05, -1.5), (0.25, 0.5), (1.0, 2.0))  # the same for a place that is vouched for, by its misfit
+_GOOD_FIT = 0.25  # misfit
+_VOUCHED_LEADS = ((0.05, -1.5), (_GOOD_FIT, 0.5), (1.0, 2.0))  # the same for a place that is vouched for, by its misfit
 _HINT_METRES, _HINT_RADIANS = 2.5, math.radians(50)
-_UNMAPPED, _THROUGH_WALLS, _SEEN_THROUGH = 0.2, 0.004, 0.02
+_UNMAPPED, _THROUGH_WALLS, _SEEN_THROUGH = 0.2, 0.004, 0.01  # the most, of the shares that a Candidate has
 
 
 class Hint(NamedTuple):
@@ -57,7 +58,10 @@ class Search:
         return Result(*self._verdict(found), time.perf_counter() - started)
 
     def _weigh(self, proposals: np.ndarray, kept: list[np.ndarray]) -> list[Candidate]:
-        found = weigh(self.prior, self.query, proposals, np.array(kept).reshape(-1, 4, 4), self.planar)
+        """The proposals compete for a few places among the finalists; each of `kept` has its own."""
+        found = weigh(
+            self.prior, self.query, kept + screen(self.prior, self.query, proposals, self.planar), self.planar
+        )
         low, high = np.reshape(self.region or (-math.inf, -math.inf, math.inf, math.inf), (2, 2))
         return [one for one in found if (low <= one.T_map_base[:2, 3]).all() and (one.T_map_base[:2, 3] <= high).all()]
 
@@ -72,8 +76,7 @@ class Search:
         region = (*(T[:2, 3] - _HINT_METRES), *(T[:2, 3] + _HINT_METRES))
         near = [pose for pose in self._sweep(_tilt_of(T), height, region, 48) if self._is_hinted(pose)][:16]
         proposals = np.array(near + [T] * (not self.planar)).reshape(-1, 4, 4)
-        found = weigh(self.prior, self.query, proposals, np.zeros((0, 4, 4)), self.planar)
-        return [one.T_map_base for one in found[:3]]
+        return screen(self.prior, self.query, proposals, self.planar, 3)
 
     def _by_features(self) -> np.ndarray:
         size = self.prior.surface.size
@@ -99,28 +102,32 @@ class Search:
         if not found or not found[0].plausible:
             return [], False
         places = [one for one in found if found[0].lead_over(one) < _LEAD]
-        vouched = [one for one in places if self.hint and self.hint.vouched and self._is_hinted(one.T_map_base)]
-        if vouched and _upholds(
-            vouched[0], vouched[1:], [one for one in places if not self._is_hinted(one.T_map_base)]
-        ):
-            places = vouched[:1]
-        elif not self._is_this_site(found):
-            return [], False
-        # A map that is minutes old may lack the true place, so it must match as an unchanged scene does.
-        if self.prior.partial and places[0].seen_through > _SEEN_THROUGH:
-            return [], False
-        return places, len(places) == 1 and not places[0].fit.weak
+        hinted = [one for one in places if self._is_hinted(one.T_map_base)]
+        elsewhere = [one for one in places if not self._is_hinted(one.T_map_base)]
+        upheld = bool(self.hint and self.hint.vouched and hinted and _upholds(hinted[0], hinted[1:], elsewhere))
+        places = hinted[:1] if upheld else places
+        # The best place in the wrong map still wins, so the winner must also stand on its own.
+        if self.prior.partial:
+            believable = self._is_unchanged(places[0])
+        else:
+            believable = (upheld and places[0].misfit <= _GOOD_FIT) or _is_this_site(places[0], found)
+        return (places, len(places) == 1 and not places[0].fit.weak) if believable else ([], False)
 
-    def _is_this_site(self, found: list[Candidate]) -> bool:
-        """The best place in the wrong map still wins. A site that resembles itself resembles others too."""
-        leader, repetitive = found[0], any(one.plausible for one in found[1:])
-        return (leader.unmapped < _UNMAPPED or self.prior.partial) and not (
-            repetitive and leader.through_walls > _THROUGH_WALLS
-        )
+    def _is_unchanged(self, place: Candidate) -> bool:
+        """A map that is minutes old may lack the true place, but where it has it, little has changed."""
+        near = self.hint is not None and math.dist(place.T_map_base[:3, 3], self.hint.T_map_base[:3, 3]) < _HINT_METRES
+        return place.seen_through < _SEEN_THROUGH and place.misfit < (0.4 if near else 0.1)
+
+
+def _is_this_site(place: Candidate, found: list[Candidate]) -> bool:
+    """A site that resembles itself resembles others too, and there only the building tells."""
+    repetitive = any(one.plausible and one is not place for one in found)
+    limit = _THROUGH_WALLS if repetitive or place.misfit > 2 * _GOOD_FIT else 1.0
+    return place.unmapped < _UNMAPPED and place.through_walls < limit
 
 
 def _upholds(hinted: Candidate, nearby: list[Candidate], elsewhere: list[Candidate]) -> bool:
-    """The better the hinted place fits, the less it must lead by. Where places are truly alike, only a hint can tell."""
+    """The better the hinted place fits, the less it must lead by. Between true twins, only a hint can tell."""
     needed = next(lead for misfit, lead in _VOUCHED_LEADS if hinted.misfit <= misfit)
     return all(hinted.lead_over(one) >= _LEAD / 2 for one in nearby) and all(
         hinted.lead_over(one) >= needed for one in elsewhere

@@ -81,7 +81,7 @@ class Tracker:
         """None, and nothing changes, if all that the sensor sees is its own cover."""
         motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
         points, seconds = self._sample(scan), motion.seconds_to(scan)
-        wheels = motion.by_wheels(scan, planar) if motion.has_wheels(scan) else None
+        wheels = motion.by_wheels(scan, planar)
         use_wheels = wheels is not None and seconds > _MOMENTUM_LASTS
         guess = wheels if wheels and (use_wheels or not self._slipping) else motion.by_momentum(scan, planar)
         fit = self._align(points, guess, size)
@@ -100,7 +100,7 @@ class Tracker:
         if self._integrity.off_map:  # the few points that lie on the map may do so by chance
             guess, self._slipping = wheels or guess, False
             fit = _without_evidence(fit, guess)
-        elif self._slipping:
+        elif self._slipping and motion.twist_known:
             objection = objection or self._leap(fit, seconds)
         motion.accept(scan, guess, fit)
         _learn_noise(self._noise, points, fit.hits, fit.errors, size)
@@ -119,7 +119,7 @@ class Tracker:
         """Wheels may slip, but momentum does not: a pose that neither explains is of a vehicle that was moved."""
         miss = log(compose(invert(self.motion.T_map_base), fit.T_target_source)) - self.motion.twist * seconds
         limit = _HARDEST_ACCELERATION * seconds * (seconds + 0.1) / 2
-        if math.hypot(*miss[:3]) > limit + self.fix.deviation + self.surface.size / 2 or abs(miss[5]) > limit + 0.02:
+        if math.hypot(*miss[:2]) > limit + self.fix.deviation + self.surface.size / 2 or abs(miss[5]) > limit + 0.02:
             return "the pose leapt, and neither the wheels nor the last speed explain it"
         return ""
 

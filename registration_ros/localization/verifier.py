@@ -18,7 +18,7 @@ from registration_ros.registration.surface_icp import Fit, align, loose_prior, u
 from registration_ros.registration.sweep import LEVEL
 
 _GOODS = 0.3  # the vote of a point on something that may have moved; one on a wall has 1
-_SCREENING_POINTS, _FINALISTS = 400, 12
+_SCREENING_POINTS = 400
 _REGION = 10  # cells: points closer than this share their luck, so they vote as one
 
 
@@ -57,14 +57,19 @@ def _deviations(preferences: np.ndarray) -> float:
     return float(preferences.sum() / np.sqrt(preferences @ preferences + _GOODS**2))
 
 
-def weigh(prior: PriorMap, query: np.ndarray, proposals: np.ndarray, kept: np.ndarray, planar: bool) -> list[Candidate]:
-    """The best distinct places, best first. All `proposals` compete for a few slots; each of `kept` has its own."""
-    surface = prior.surface
-    belief, noise, few = loose_prior(surface, planar), usual_noise(surface), query[:_SCREENING_POINTS]
+def screen(prior: PriorMap, query: np.ndarray, proposals: np.ndarray, planar: bool, most: int = 12) -> list[np.ndarray]:
+    """The most promising distinct poses, by a quick fit of a few points."""
+    surface, few = prior.surface, query[:_SCREENING_POINTS]
+    belief, noise = loose_prior(surface, planar), usual_noise(surface)
     fits = [align(surface, few, guess, 3 * surface.size, belief, noise) for guess in proposals]
     fits.sort(key=lambda fit: -_point_votes(prior, fit).sum())
-    finalists = _distinct([fit.T_target_source for fit in fits], surface.size, _FINALISTS)
-    guesses = [*kept, *(fits[k].T_target_source for k in finalists)]
+    return [fits[k].T_target_source for k in _distinct([fit.T_target_source for fit in fits], surface.size, most)]
+
+
+def weigh(prior: PriorMap, query: np.ndarray, guesses: list[np.ndarray], planar: bool) -> list[Candidate]:
+    """The distinct places that the guesses lead to, best first."""
+    surface = prior.surface
+    belief, noise = loose_prior(surface, planar), usual_noise(surface)
     guesses = [guesses[k] for k in _distinct(guesses, surface.size, len(guesses))]
     regions = voxelize(query[:, :3], _REGION * surface.size / (2 if prior.flat else 1))[1]
     fits = [align(surface, query, guess, 2 * surface.size, belief, noise) for guess in guesses]
@@ -110,7 +115,9 @@ def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit
 def _distinct(poses: list[np.ndarray], size: float, most: int) -> list[int]:
     kept: list[int] = []
     for k, pose in enumerate(poses):
+        if len(kept) == most:
+            break
         gaps = (se3.separation(pose, poses[other]) for other in kept)
-        if len(kept) < most and np.isfinite(pose).all() and all(m > 2.5 * size or rad > 0.05 for m, rad in gaps):
+        if np.isfinite(pose).all() and all(m > 2.5 * size or rad > 0.05 for m, rad in gaps):
             kept.append(k)
     return kept

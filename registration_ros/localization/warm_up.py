@@ -13,7 +13,7 @@ from registration_ros.localization.prior_map import PriorMap
 
 def warm_up(searching: bool = True) -> None:
     """Without `searching`, the kernels that only a search needs are left for the first one."""
-    points = np.random.default_rng(0).random((1200, 4), np.float32) * np.float32([2, 2, 2, 0.01])
+    points = np.random.default_rng(0).random((1200, 4), np.float32) * np.array([2, 2, 2, 0.01], np.float32)
     points[np.arange(len(points)), np.arange(len(points)) % 3] = 2  # the corner of a room
     settings = Settings(map_resolution=0.1)
     localizer = Localizer(settings, None)

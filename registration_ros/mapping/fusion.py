@@ -11,7 +11,7 @@ import numpy as np
 from registration_ros.geometry import cells as grid
 from registration_ros.geometry.cells import cell_of, entry_at
 from registration_ros.geometry.voxels import voxelize
-from registration_ros.jit import kernel, leaf
+from registration_ros.jit import kernel, leaf, whole
 from registration_ros.mapping.keyframes import Keyframe
 
 Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
@@ -104,7 +104,7 @@ def _addresses(points: np.ndarray, voxel: float, sieve: np.ndarray) -> tuple[np.
     keys, places = np.empty(len(points), np.int64), np.empty(len(points), np.uint8)
     for i in range(len(points)):
         x, y, z = cell_of(points[i, 0], 1 / voxel), cell_of(points[i, 1], 1 / voxel), cell_of(points[i, 2], 1 / voxel)
-        keys[i], places[i] = grid.block_key(x, y, z, np.int64(0)), grid.place_in_block(x, y, z)
+        keys[i], places[i] = grid.block_key(x, y, z, whole(0)), grid.place_in_block(x, y, z)
         byte, bit = _in_sieve(x, y, z)
         sieve[byte] |= 1 << bit
     return keys, places
@@ -122,7 +122,7 @@ def _trace(
     keyframe: int,
 ) -> None:
     """A keyframe counts once for each point, and a hit outweighs a pass."""
-    per_metre, fine, finest, steps = 1 / voxel, (1 << 16) / voxel, np.int64(0), np.empty(1024, np.int64)
+    per_metre, fine, finest, steps = 1 / voxel, (1 << 16) / voxel, whole(0), np.empty(1024, np.int64)
     for i in range(len(ends)):
         x, y, z = cell_of(ends[i, 0], per_metre), cell_of(ends[i, 1], per_metre), cell_of(ends[i, 2], per_metre)
         row = entry_at(table, cells, x, y, z, finest)

@@ -6,7 +6,7 @@ import numpy as np
 
 from registration_ros.geometry.se3 import compose
 from registration_ros.geometry.small_matrices import congruent, corner, diagonalize, whitener
-from registration_ros.jit import inner
+from registration_ros.jit import inner, single, whole
 
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
 _LEAST_SUPPORT = 1.5  # points that must face a direction before it counts as seen
@@ -19,13 +19,13 @@ def weak_projector(H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: n
 
     Each motion is measured by how far it moves the points (3 x N), whose normals have the variances `tilts`.
     """
-    total = squares = np.float32(1e-20)
+    total = squares = single(1e-20)
     for i in range(len(weights)):
         total, squares = total + weights[i], squares + weights[i] * weights[i]
-    least = np.float32(_LEAST_SUPPORT * (squares / total) / total)
-    mass = sx = sy = sz = xx = yy = zz = xy = xz = yz = np.float32(0)
+    least = single(_LEAST_SUPPORT * (squares / total) / total)
+    mass = sx = sy = sz = xx = yy = zz = xy = xz = yz = single(0)
     for i in range(len(weights)):
-        w, x, y, z = weights[i] * (np.float32(_MARGIN) * tilts[i] + least), xyz[0, i], xyz[1, i], xyz[2, i]
+        w, x, y, z = weights[i] * (single(_MARGIN) * tilts[i] + least), xyz[0, i], xyz[1, i], xyz[2, i]
         mass, sx, sy, sz = mass + w, sx + w * x, sy + w * y, sz + w * z
         xx, yy, zz = xx + w * x * x, yy + w * y * y, zz + w * z * z
         xy, xz, yz = xy + w * x * y, xz + w * x * z, yz + w * y * z
@@ -38,7 +38,7 @@ def weak_projector(H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: n
         for j in range(k):
             noise[j, k] = noise[k, j]
     whiten = whitener(noise)
-    ratios, weak = congruent(whiten, corner(H, np.int64(0), np.int64(6))), np.zeros((6, 6))
+    ratios, weak = congruent(whiten, corner(H, whole(0), whole(6))), np.zeros((6, 6))
     motions = compose(diagonalize(ratios), whiten)
     for k in range(6):
         if ratios[k, k] <= 1:

@@ -16,7 +16,7 @@ from registration_ros.geometry.patches import THICKNESS, TILT
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.geometry.surface import Surface
-from registration_ros.jit import inner, kernel, leaf
+from registration_ros.jit import inner, kernel, leaf, single, whole
 from registration_ros.registration.observability import weak_axes, weak_projector
 
 # Columns of a source point, after x, y, z: seconds from the pose's instant, the sensor's position (4 to 6), and range.
@@ -115,7 +115,7 @@ def deskewed(source: np.ndarray, velocity: np.ndarray) -> np.ndarray:
 def _placed(T: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     moved = np.empty(xyz.shape, np.float32)
     for k in range(3):
-        a, b, c, d = np.float32(T[k, 0]), np.float32(T[k, 1]), np.float32(T[k, 2]), np.float32(T[k, 3])
+        a, b, c, d = single(T[k, 0]), single(T[k, 1]), single(T[k, 2]), single(T[k, 3])
         for i in range(xyz.shape[1]):
             moved[k, i] = a * xyz[0, i] + b * xyz[1, i] + c * xyz[2, i] + d
     return moved
@@ -133,7 +133,7 @@ def _linearize(
     T: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
-    n, f = len(found), np.float32
+    n = len(found)
     model = np.empty((14, n), np.float32)
     for i in range(n):  # a gather of its own, so that its cache misses overlap
         for k in range(8):
@@ -142,23 +142,23 @@ def _linearize(
         dx, dy, dz = moved[0, i] - model[6, i], moved[1, i] - model[7, i], moved[2, i] - model[8, i]
         mx, my, mz = model[9, i], model[10, i], model[11, i]
         thickness, tilt = model[6 + THICKNESS, i], model[6 + TILT, i]
-        nx = f(T[0, 0]) * mx + f(T[1, 0]) * my + f(T[2, 0]) * mz
-        ny = f(T[0, 1]) * mx + f(T[1, 1]) * my + f(T[2, 1]) * mz
-        nz = f(T[0, 2]) * mx + f(T[1, 2]) * my + f(T[2, 2]) * mz
+        nx = single(T[0, 0]) * mx + single(T[1, 0]) * my + single(T[2, 0]) * mz
+        ny = single(T[0, 1]) * mx + single(T[1, 1]) * my + single(T[2, 1]) * mz
+        nz = single(T[0, 2]) * mx + single(T[1, 2]) * my + single(T[2, 2]) * mz
         x, y, z, distance = xyz[0, i], xyz[1, i], xyz[2, i], source[i, RANGE]
         model[0, i], model[1, i], model[2, i] = nx, ny, nz
         model[3, i], model[4, i], model[5, i] = y * nz - z * ny, z * nx - x * nz, x * ny - y * nx
         # Range noise lies along the ray, so a plane seen at a slant is measured more exactly.
         along = nx * (x - source[i, 4]) + ny * (y - source[i, 5]) + nz * (z - source[i, 6])
-        facing = (along / distance) ** 2 if distance > 0 else f(1)
-        sensed = f(noise[noise_bin(distance)]) ** 2 * (f(0.2) + f(0.8) * facing)
-        matched = f(found[i] >= 0)
+        facing = (along / distance) ** 2 if distance > 0 else single(1)
+        sensed = single(noise[noise_bin(distance)]) ** 2 * (single(0.2) + single(0.8) * facing)
+        matched = single(found[i] >= 0)
         model[_TIME, i], model[_OFFSET, i] = source[i, TIME], matched * (mx * dx + my * dy + mz * dz)
         model[_VARIANCE, i] = (
-            sensed + f(roughness**2) + f(4) * thickness + matched * tilt * (dx * dx + dy * dy + dz * dz)
+            sensed + single(roughness**2) + single(4) * thickness + matched * tilt * (dx * dx + dy * dy + dz * dz)
         )
         model[_TILT, i], model[_MATCHED, i] = tilt, matched
-        model[_TOLERANCE, i] = max(f(9) * (sensed + thickness), f(0.25 * size * size))
+        model[_TOLERANCE, i] = max(single(9) * (sensed + thickness), single(0.25 * size * size))
     return model
 
 
@@ -168,10 +168,10 @@ def _weigh(model: np.ndarray, step: np.ndarray, gate: float) -> None:
     for i in range(len(residual)):
         residual[i] = model[_OFFSET, i]
     for k in range(6):
-        row, shift, rate = model[k], np.float32(step[k]), np.float32(step[6 + k])
+        row, shift, rate = model[k], single(step[k]), single(step[6 + k])
         for i in range(len(residual)):
             residual[i] += row[i] * (shift + time[i] * rate)
-    widening, width = np.float32((gate / _KERNEL_WIDTH) ** 2), np.float32(_KERNEL_WIDTH**2)
+    widening, width = single((gate / _KERNEL_WIDTH) ** 2), single(_KERNEL_WIDTH**2)
     for i in range(len(residual)):
         variance = model[_VARIANCE, i] + widening
         share = width / (width * variance + residual[i] * residual[i])
@@ -185,7 +185,7 @@ def _normal_equations(model: np.ndarray) -> np.ndarray:
     for a in range(6):
         for b in range(a, 7):
             first, second = model[a], model[b if b < 6 else _RESIDUAL]
-            still = once = twice = np.float32(0)
+            still = once = twice = single(0)
             for i in range(len(time)):
                 product = weight[i] * first[i] * second[i]
                 still, once, twice = still + product, once + product * time[i], twice + product * time[i] * time[i]
@@ -204,9 +204,9 @@ def _solve(
     H: np.ndarray, covariance: np.ndarray, departure: np.ndarray, slack: float, lever: float, correlation: float
 ) -> np.ndarray:
     """The step that balances the points against the prior, which yields where the points plainly disagree."""
-    A, gradient, step = corner(H, np.int64(0), np.int64(12)), np.zeros(12), np.zeros(12)
+    A, gradient, step = corner(H, whole(0), whole(12)), np.zeros(12), np.zeros(12)
     for start in range(0, 12, 6):
-        loosened = corner(covariance, start, np.int64(6))
+        loosened = corner(covariance, start, whole(6))
         for k in range(6):
             loosened[k, k] += (slack / lever if k > 2 else slack) ** 2 * (start == 0)
         stiffness, surprise = inverse(loosened), 0.0
@@ -229,7 +229,7 @@ def _solve(
 @inner
 def _pose_information(H: np.ndarray, covariance: np.ndarray, correlation: float) -> np.ndarray:
     """What the points say of the pose, whatever the velocity is."""
-    six = np.int64(6)
+    six = whole(6)
     of_velocity, coupling = inverse(corner(covariance, six, six)), np.zeros((6, 6))
     for i in range(6):
         for j in range(6):
@@ -254,7 +254,7 @@ def _shared_error(
         pull = model[_WEIGHT, i] * model[_RESIDUAL, i]
         for k in range(6):
             pulls[regions[i], k] += pull * model[k, i]
-    A, keep = corner(H, np.int64(0), np.int64(6)), np.zeros((6, 6))
+    A, keep = corner(H, whole(0), whole(6)), np.zeros((6, 6))
     for i in range(6):
         A[i, i] += ((lever if i > 2 else 1.0) / size) ** 2
         for j in range(6):
@@ -262,7 +262,7 @@ def _shared_error(
             for region in range(len(pulls)):
                 spread[i, j] += pulls[region, i] * pulls[region, j]
     response = compose(inverse(A), keep)
-    shared, independent = congruent(response, spread), congruent(response, corner(H, np.int64(0), np.int64(6)))
+    shared, independent = congruent(response, spread), congruent(response, corner(H, whole(0), whole(6)))
     return shared, (shared[0, 0] + shared[1, 1]) / (independent[0, 0] + independent[1, 1] + 1e-30)
 
 
@@ -310,7 +310,7 @@ def _align(
     T, velocity, gate = guess, expected_velocity.copy(), reach
     iterations, settled, weak = 0, False, np.zeros((6, 6))
     while True:
-        levels = 1 + np.int64(gate > size) + np.int64(gate > 4 * size)
+        levels = 1 + whole(gate > size) + whole(gate > 4 * size)
         xyz = deskewed(source, velocity)
         moved = _placed(T, xyz)
         found = nearest(table, cells, size, moved, levels)
