@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from benchmarks import shapes
+from benchmarks.tables import Cell, Table
 from registration_ros import register
 from registration_ros.geometry import se3
 from registration_ros.io.cloud_files import read_cloud
@@ -62,25 +63,43 @@ def folder_pairs(folder: Path) -> Iterator[tuple[str, shapes.Pair]]:
         yield truth.parent.relative_to(folder.parent).as_posix(), (read_cloud(source), read_cloud(target), T)
 
 
+def open3d_cloud(points: np.ndarray) -> Any:
+    import open3d as o3d
+
+    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
+
+
+def open3d_features(cloud: Any, voxel: float) -> tuple[Any, Any]:
+    """The reduced cloud, and its FPFH."""
+    import open3d as o3d
+
+    search, cloud = o3d.geometry.KDTreeSearchParamHybrid, cloud.voxel_down_sample(voxel)
+    cloud.estimate_normals(search(2 * voxel, 30))
+    return cloud, o3d.pipelines.registration.compute_fpfh_feature(cloud, search(5 * voxel, 100))
+
+
+def open3d_ransac(source: tuple[Any, Any], target: tuple[Any, Any], voxel: float) -> np.ndarray:
+    import open3d as o3d
+
+    api: Any = o3d.pipelines.registration  # its type stubs lack the default arguments
+    checks = [api.CorrespondenceCheckerBasedOnEdgeLength(0.9), api.CorrespondenceCheckerBasedOnDistance(1.5 * voxel)]
+    estimate, criteria = api.TransformationEstimationPointToPoint(False), api.RANSACConvergenceCriteria(100_000, 0.999)
+    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
+        return api.registration_ransac_based_on_feature_matching(
+            source[0], target[0], source[1], target[1], True, 1.5 * voxel, estimate, 3, checks, criteria
+        ).transformation
+
+
 def open3d_recipe(source: np.ndarray, target: np.ndarray, voxel: float) -> tuple[np.ndarray, float]:
     """The transform and the seconds of Open3D's global registration tutorial, with ICP on the reduced clouds."""
     import open3d as o3d
 
-    api: Any = o3d.pipelines.registration  # its type stubs lack the default arguments
-    search = o3d.geometry.KDTreeSearchParamHybrid
-    clouds = [o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points)) for points in (source, target)]
+    api: Any = o3d.pipelines.registration
+    clouds = open3d_cloud(source), open3d_cloud(target)
     start = time.perf_counter()
-    clouds = [cloud.voxel_down_sample(voxel) for cloud in clouds]
-    for cloud in clouds:
-        cloud.estimate_normals(search(2 * voxel, 30))
-    features = [api.compute_fpfh_feature(cloud, search(5 * voxel, 100)) for cloud in clouds]
-    checks = [api.CorrespondenceCheckerBasedOnEdgeLength(0.9), api.CorrespondenceCheckerBasedOnDistance(1.5 * voxel)]
-    estimate, criteria = api.TransformationEstimationPointToPoint(False), api.RANSACConvergenceCriteria(100_000, 0.999)
-    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
-        T = api.registration_ransac_based_on_feature_matching(
-            *clouds, *features, True, 1.5 * voxel, estimate, 3, checks, criteria
-        ).transformation
-    T = api.registration_icp(*clouds, voxel, T, api.TransformationEstimationPointToPlane()).transformation
+    moving, fixed = (open3d_features(cloud, voxel) for cloud in clouds)
+    T = open3d_ransac(moving, fixed, voxel)
+    T = api.registration_icp(moving[0], fixed[0], voxel, T, api.TransformationEstimationPointToPlane()).transformation
     return np.array(T), time.perf_counter() - start
 
 
@@ -112,19 +131,28 @@ def _score(rows: list[tuple[float, ...]]) -> Score:
     return Score(float(np.median(ms)), float(degrees.max()), float(errors.mean()), int((degrees < 2).sum()))
 
 
+def table(named: Iterable[tuple[str, shapes.Pair]], poses: int, method: str = "auto") -> Table:
+    rows: list[dict[str, Cell]] = []
+    columns = ("median ms", "worst degrees", "mean RMSE, diameters", "within 2 degrees")
+    for name, pair in named:
+        result = compare(pair, poses, method)
+        for who, score, accepted in (
+            (f"ours, {method}", result.ours, result.accepted),
+            ("Open3D", result.open3d, None),
+        ):
+            figures = dict(zip(columns, score, strict=True))
+            rows.append({"pair": name, "voxel": result.voxel, "method": who, **figures, "accepted": accepted})
+    return Table("pairs", f"{poses} random poses of each pair.", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--poses", type=int, default=20)
     parser.add_argument("--method", default="auto")
     args = parser.parse_args()
-    print(f"Cells are {args.method} / Open3D, over {args.poses} random poses.\n")
-    print("| pair | voxel | accepted | median ms | worst degrees | mean RMSE, diameters | within 2 degrees |")
-    print("|---" * 7 + "|")
-    for name, pair in folder_pairs(args.folder.resolve()) if args.folder else generated_pairs():
-        result = compare(pair, args.poses, args.method)
-        cells = (f"{a:{form}} / {b:{form}}" for a, b, form in zip(*result[2:], (".0f", ".2f", ".4f", "d"), strict=True))
-        print(f"| {name} | {result.voxel:.3g} | {result.accepted} | {' | '.join(cells)} |", flush=True)
+    named = folder_pairs(args.folder.resolve()) if args.folder else generated_pairs()
+    print(table(named, args.poses, args.method).markdown())
 
 
 if __name__ == "__main__":
