@@ -42,7 +42,8 @@ class Integrity:
         news = novel / upright - self._usual_novelty
         self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
         limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0)
-        limit = 0.5 if self.walls is None and not jolted else limit
+        if self.walls is None and not jolted:
+            limit = 0.5 if self._scans <= 5 else limit
         # A truck can fill a camera's view. With a prior map the pose can be found again; without, it is worth keeping.
         if news > limit and self._scans > 1 and (jolted or self.walls is not None or not _is_narrow(points)):
             return "the scene changed from one scan to the next"

@@ -29,6 +29,10 @@ class LocalMap:
         self.surface = Surface.empty(size, flat)
         self._T_map_last, self._scans = np.eye(4), 0
 
+    def is_fragment_beside(self, scan: Scan) -> bool:
+        """Whether the map began with so little, as from a blocked view, that it should begin again with this scan."""
+        return self._scans < _FIRST_SCANS and 4 * len(self.surface) < len(scan.points)
+
     def add(self, scan: Scan, T_map_base: np.ndarray, velocity: np.ndarray) -> None:
         """Takes the scan in, unless it was taken from much the same place as the last one."""
         surface, (metres, radians) = self.surface, se3.separation(self._T_map_last, T_map_base)

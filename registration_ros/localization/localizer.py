@@ -21,15 +21,16 @@ from registration_ros.localization.local_map import LocalMap, local_resolution
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.relocalizer import Relocalizer
+from registration_ros.localization.relocalizer import STEEPEST_TILT, Relocalizer
 from registration_ros.localization.scan import Scan, Sweep, prepare
-from registration_ros.localization.search import Hint, Result, Search
+from registration_ros.localization.search import Result, Search
 from registration_ros.localization.tracker import Fix, Tracker
+from registration_ros.localization.verdict import Hint
 from registration_ros.registration.surface_icp import Fit
 
 _FEWEST_POINTS = 30
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map
-_STEEPEST_TILT = math.radians(20)  # more than any ramp
+_BLIND = "the sensor sees next to nothing; uncover it, or check the ranges, exclusion_boxes and map_resolution"
 _SKIPS_BORNE = 3  # in a row, before the state says so
 
 
@@ -129,10 +130,9 @@ class Localizer:
 
     def set_map(self, prior: PriorMap | None) -> None:
         """The new map may have another frame, so the pose is only a place to look first."""
-        motion = self._tracker.motion if self._tracker else None
-        hint = Hint(self._shifted(motion.T_map_base, 1), False) if motion else None
+        hint, T_odom_base = self._last_pose(self._tracker.motion, False) if self._tracker else (None, None)
         self._prior, self._origin, self.T_map_odom = prior, np.zeros(3) if prior is None else prior.origin, None
-        self._restart(hint, motion.scan.T_odom_base if motion else None)
+        self._restart(hint, T_odom_base)
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -161,7 +161,7 @@ class Localizer:
             self._spent_searching = 0.0
             estimate = self._skip(item) if isinstance(item, Skipped) else self._localize(item)
             finished = time.perf_counter()
-            estimates.append(Estimate(*estimate[:11], finished - started - self._spent_searching, estimate.points))
+            estimates.append(estimate._replace(seconds=finished - started - self._spent_searching))
             started = finished
         return estimates
 
@@ -172,22 +172,22 @@ class Localizer:
         return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")
 
     def _localize(self, sweeps: list[Sweep]) -> Estimate:
-        world, settings, lead = self._prior or self.local_map, self.settings, sweeps[0].cloud
-        size = world.surface.size if world else local_resolution(lead, settings)
-        flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
-        most = settings.max_points if self._tracker and self._prior else self.points_wanted
-        scan = prepare(sweeps, settings, size, flat, most, self._builds_map, self._intake.odometry.source)
+        scan, size, flat = self._prepare(sweeps)
+        if self._tracker and self.local_map and self.local_map.is_fragment_beside(scan):
+            self._restart(*self._last_pose(self._tracker.motion, False))
+            scan, size, flat = self._prepare(sweeps)
         after_gap = self._last_ns is not None and scan.stamp_ns - self._last_ns > 1.5 * self._intake.period_ns
-        tracker = self._tracker
-        if len(scan.points) < _FEWEST_POINTS or (tracker is not None and tracker.step(scan, after_gap) is None):
-            reason = "the sensor sees next to nothing; uncover it, or check min_range, max_range and exclusion_boxes"
-            return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", reason)))
+        tracker, begins = self._tracker, self._prior is None and self.local_map is None
+        if (
+            len(scan.points) < _FEWEST_POINTS
+            or (tracker is not None and tracker.step(scan, after_gap) is None)
+            or (begins and not self._begin_local_map(scan, size, flat))
+        ):
+            return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", _BLIND)))
         self._faults.clear("blind")
         self._skips, self._last_ns = 0, scan.stamp_ns
 
-        if world is None:
-            self._begin_local_map(scan, size, flat)
-        elif tracker is not None and (reason := tracker.fix.objection or tracker.doubt):
+        if tracker is not None and (reason := tracker.fix.objection or tracker.doubt):
             self._lose(tracker, reason)
             if self._prior is not None:  # a local map is searched at once, since it cannot grow meanwhile
                 return self._report(Estimate(scan.stamp_ns, State.LOST, reason, fitness=tracker.fix.fit.fitness))
@@ -196,13 +196,10 @@ class Localizer:
             self._tracker = relocalizer.step(scan, after_gap)
             if self._tracker is None:
                 return self._report(self._untrusted(scan, relocalizer))
-            if complaint := _tilt_complaint(self._tracker.motion):
-                self._tracker = None
-                return self._report(Estimate(scan.stamp_ns, State.LOST, self._faults.note("tilted_mount", complaint)))
             self._relocalizer, self._lost_because = None, ""
             if self._lost_motion is not None:
                 self._tracker.motion.inherit(self._lost_motion)
-        if self.local_map is not None and world is not None:
+        if self.local_map is not None and not begins:
             self.local_map.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
             self._tracker.grow(self.local_map.surface)
         estimate = self._trusted(scan, self._tracker.fix)
@@ -210,26 +207,43 @@ class Localizer:
             self.observer(estimate, scan, self._tracker.fix.fit)
         return self._report(estimate)
 
-    def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> None:
-        T = np.eye(4) if self._hint is None else self._hint[0].T_map_base.copy()
-        self._origin, T[:3, 3], self._hint = T[:3, 3].copy(), 0, None
-        self.local_map = LocalMap(size, flat)
-        self.local_map.add(scan, T, np.zeros(6))
-        self._tracker = Tracker(self.local_map.surface, None, self.settings, scan, T, anchored=True)
+    def _prepare(self, sweeps: list[Sweep]) -> tuple[Scan, float, bool]:
+        """The scan, and the cell size and flatness of the map that it is for."""
+        world, settings = self._prior or self.local_map, self.settings
+        size = world.surface.size if world else local_resolution(sweeps[0].cloud, settings)
+        flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
+        most = settings.max_points if self._tracker and self._prior else self.points_wanted
+        return prepare(sweeps, settings, size, flat, most, self._builds_map, self._intake.odometry.source), size, flat
+
+    def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> bool:
+        hint, local_map = self._hint_at(scan), LocalMap(size, flat)
+        T = np.eye(4) if hint is None else hint.T_map_base.copy()
+        self._origin, T[:3, 3] = T[:3, 3].copy(), 0
+        local_map.add(scan, T, np.zeros(6))
+        if len(local_map.surface) >= _FEWEST_POINTS:
+            self.local_map, self._hint = local_map, None
+            self._tracker = Tracker(local_map.surface, None, self.settings, scan, T, anchored=True)
+        return self.local_map is not None
+
+    def _last_pose(self, motion: Motion, vouched: bool) -> tuple[Hint, np.ndarray | None]:
+        return Hint(self._shifted(motion.T_map_base, 1), vouched), motion.scan.T_odom_base
+
+    def _hint_at(self, scan: Scan) -> Hint | None:
+        if self._hint is None:
+            return None
+        hint, T_odom_then = self._hint
+        if T_odom_then is None or scan.T_odom_base is None:
+            return hint
+        return hint._replace(T_map_base=hint.T_map_base @ se3.invert(T_odom_then) @ scan.T_odom_base)
 
     def _lose(self, tracker: Tracker, reason: str) -> None:
         motion, self._tracker, self._lost_because = tracker.motion, None, reason
         if np.isfinite(motion.T_map_base).all() and np.isfinite(motion.covariance).all():
-            hint = Hint(self._shifted(motion.T_map_base, 1), not tracker.fix.objection)
-            self._hint, self._lost_motion = (hint, motion.scan.T_odom_base), motion
+            self._hint, self._lost_motion = self._last_pose(motion, not tracker.fix.objection), motion
 
     def _new_relocalizer(self, scan: Scan) -> Relocalizer:
-        hint = None
-        if self._hint is not None:
-            (T, vouched), T_odom_then = self._hint
-            if T_odom_then is not None and scan.T_odom_base is not None:
-                T = T @ se3.invert(T_odom_then) @ scan.T_odom_base
-            hint, self._hint = Hint(self._shifted(T, -1), vouched), None
+        hint, self._hint = self._hint_at(scan), None
+        hint = hint and hint._replace(T_map_base=self._shifted(hint.T_map_base, -1))
         prior = self._prior
         if prior is None:
             assert self.local_map is not None
@@ -253,8 +267,12 @@ class Localizer:
 
     def _untrusted(self, scan: Scan, relocalizer: Relocalizer) -> Estimate:
         places = len(relocalizer.hypotheses)
-        if places:
-            what = f"{places} places fit" if places > 1 else "the scene leaves the position open"
+        if relocalizer.tilt > STEEPEST_TILT:
+            remedy = "mend the sensor's TF, or level the map"
+            message = f"the scan fits with the vehicle tilted by {math.degrees(relocalizer.tilt):.0f}°; {remedy}"
+            state, reason = State.LOST, self._faults.note("tilted_mount", message)
+        elif places:
+            what = f"{places} places fit" if places > 1 else "one place fits, but not beyond doubt"
             state, reason = State.AMBIGUOUS, f"{what}; drive on, or give an initial pose"
         elif self._lost_because:
             state, reason = State.LOST, self._lost_because
@@ -285,13 +303,3 @@ class Localizer:
         T = T.copy()
         T[:3, 3] += sign * self._origin
         return T
-
-
-def _tilt_complaint(motion: Motion) -> str:
-    """A sensor that TF has the wrong way up still fits the map, with the vehicle on its head."""
-    if motion.scan.T_odom_base is None:
-        return ""
-    tilt = math.acos(min(max(motion.T_map_base[2, :3] @ motion.scan.T_odom_base[2, :3], -1), 1))
-    if tilt < _STEEPEST_TILT:
-        return ""
-    return f"the scan fits with the vehicle tilted by {math.degrees(tilt):.0f}°; mend the sensor's TF, or level the map"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,10 +15,12 @@ from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Hypothesis
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
-from registration_ros.localization.search import Hint, Result, Search
+from registration_ros.localization.search import Result, Search
 from registration_ros.localization.tracker import Tracker
 from registration_ros.localization.trail import Trail
+from registration_ros.localization.verdict import Hint
 
+STEEPEST_TILT = math.radians(20)  # more than any ramp
 _PAUSE_NS, _LONGEST_PAUSE_NS = 200_000_000, 10**9  # between searches; it grows with each that fails
 _MOST_BACKLOG = 200
 _HINT_LIFE = 20.0  # metres, after which the odometry has spoiled it
@@ -35,7 +38,7 @@ class Relocalizer:
     ) -> None:
         """The hint is for the instant of the first scan."""
         self.settings, self._prior, self._submit = settings, prior, submit
-        self.searched = False
+        self.searched = self._wary = False
         self._hint = hint  # like the places below, in the trail's frame, so that it moves with the vehicle
         self._places: list[tuple[np.ndarray, float]] = []  # T_map_trail and fitness
         self._trail = Trail(prior.surface.size)
@@ -51,6 +54,14 @@ class Relocalizer:
     @property
     def fitness(self) -> float:
         return self._leader.fix.fit.fitness if self._leader else np.nan
+
+    @property
+    def tilt(self) -> float:
+        """Between the leader's up and the odometry's. A sensor that TF has the wrong way up still fits the map."""
+        motion = self._leader.motion if self._leader else None
+        if motion is None or motion.scan.T_odom_base is None:
+            return 0.0
+        return math.acos(min(max(motion.T_map_base[2, :3] @ motion.scan.T_odom_base[2, :3], -1), 1))
 
     def step(self, scan: Scan, after_gap: bool) -> Tracker | None:
         """A tracker that stands at this scan, once the place is certain."""
@@ -101,10 +112,11 @@ class Relocalizer:
         region = tuple(limit - self._prior.origin[k % 2] for k, limit in enumerate(region))
         rivals = tuple(place.T_map_base for place in self.hypotheses)
         planar, level = scan.flat or self._prior.flat, scan.T_odom_base is not None
-        return Search(self._prior, self._trail.query(), planar, level, hint, rivals, region)
+        return Search(self._prior, self._trail.query(), planar, level, hint, rivals, region, self._wary)
 
     def _conclude(self, pending: _Pending) -> Tracker | None:
-        places, certain, _ = pending.future.result()
+        places, certain, foreign = pending.future.result().verdict
+        self._wary |= foreign
         T_base_trail = se3.invert(pending.T_trail_base)
         self._leader, self._places = None, [(one.T_map_base @ T_base_trail, one.fit.fitness) for one in places[:12]]
         if not places or len(pending.scans) == _MOST_BACKLOG:  # a full backlog has lost its first scan
@@ -118,4 +130,4 @@ class Relocalizer:
                 return None
             certain &= not leader.doubt
         self._leader = leader
-        return leader if certain and not leader.doubt else None
+        return leader if certain and not leader.doubt and self.tilt <= STEEPEST_TILT else None

@@ -71,7 +71,8 @@ class Tracker:
         if 4 * fix.covariance[5, 5] > (limit / _HEADING_LEVER) ** 2:
             return f"too long without a fix: the heading may be {2 * math.sqrt(fix.covariance[5, 5]):.2f} rad off"
         # With anything less than a near-perfect fit, only a search can show that this is still the same aisle.
-        return "the pose must be confirmed after a gap in the scans" if self._long_gap and fix.misfit > 0.1 else ""
+        unsure = self._long_gap and fix.misfit > (0.1 if self._integrity.walls is not None else 0.25)
+        return "the pose must be confirmed after a gap in the scans" if unsure else ""
 
     def grow(self, surface: Surface) -> None:
         """Go on against a local map that has just taken a scan in."""

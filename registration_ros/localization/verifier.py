@@ -27,8 +27,9 @@ class Candidate:
     fit: Fit
     regions: np.ndarray  # of each point
     votes: np.ndarray  # of each region, between -1 and 1
-    on_wall: np.ndarray  # these three are masks of the points
+    on_wall: np.ndarray  # these four are masks of the points
     in_the_void: np.ndarray
+    far_off: np.ndarray
     behind_wall: np.ndarray
     misfit: float  # share of the points, floor and ceiling apart, that are off the map
     through_walls: float  # share of the regions that could only be seen through a wall
@@ -97,9 +98,10 @@ def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit
     level = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) > LEVEL))
     misfit = (len(off) + 10) / (len(query) - level + 10)
     through_walls = float((1 / sizes[regions[votes == -1]]).sum() / (1 - 2 / sizes).sum())
-    far = (surface.nearest(strays, 2 if surface.size > 0.07 else 3) < 0) & (strays[:, 2] <= prior.top)
-    unmapped = float((1 / sizes[regions[off[far]]]).sum() / (1 - 2 / sizes).sum())
-    masks = votes == 1, in_the_void, votes == -1
+    far_off = np.zeros(len(query), bool)
+    far_off[off] = (surface.nearest(strays, 2 if surface.size > 0.07 else 3) < 0) & (strays[:, 2] <= prior.top)
+    unmapped = float((1 / sizes[regions[far_off]]).sum() / (1 - 2 / sizes).sum())
+    masks = votes == 1, in_the_void, far_off, votes == -1
     return Candidate(
         fit,
         regions,

@@ -16,6 +16,7 @@ from registration_ros.geometry.rays import CLEAR
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.search import Search
+from registration_ros.localization.verdict import contenders
 from registration_ros.mapping.keyframes import Submap
 from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.registration.sweep import LEVEL
@@ -51,11 +52,12 @@ def find_closure(old: Submap, new: Submap, guess: np.ndarray, drift: float, scal
     stayed = se3.separation(guess, fit.T_target_source)[0] <= cell and contradicted <= _MOST_CONTRADICTED
     if drift > _ICP_REACH * cell and not (stayed and overlap > _LEAST_OVERLAP / 4):
         region, rivals = (*(guess[:2, 3] - drift - cell), *(guess[:2, 3] + drift + cell)), (fit.T_target_source,)
-        found = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region).run()
-        if not found.places:
+        search = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region)
+        places = contenders(search.candidates())
+        if not places:
             return None
-        fit = found.places[0].fit
-        (overlap, contradicted), *others = (_evidence(surface, query, place.fit) for place in found.places)
+        fit = places[0].fit
+        (overlap, contradicted), *others = (_evidence(surface, query, place.fit) for place in places)
         if any(share > overlap / 2 and against <= _MOST_CONTRADICTED for share, against in others):
             return None
     metres, radians = se3.separation(guess, fit.T_target_source)
