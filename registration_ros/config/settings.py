@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from registration_ros.config.schema import SettingsGroup, setting
 from registration_ros.errors import InputError
@@ -21,7 +22,7 @@ def parse_box(text: str) -> tuple[str, tuple[float, ...]]:
     return frame.lstrip("/"), corners
 
 
-def _counted(name: str, meaning: str) -> dict[str, object]:
+def _counted(name: str, meaning: str) -> dict[str, Any]:
     def check(numbers: tuple[float, ...]) -> None:
         if len(numbers) not in (0, len(meaning.split())):
             raise InputError(f"{name} has {len(numbers)} numbers; give {meaning}")

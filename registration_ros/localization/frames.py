@@ -27,7 +27,9 @@ class _Edge:
 
     def add(self, stamp_ns: int, pose: tuple[float, ...]) -> None:
         stamps, poses = self.stamps, self.poses
-        if stamps and stamp_ns < stamps[-1] - JUMP_NS:
+        if len(stamps) > 1 and stamps[-2] < stamp_ns < stamps[-1] - JUMP_NS:  # the last one strayed into the future
+            del stamps[-1], poses[-1]
+        elif stamps and stamp_ns < stamps[-1] - JUMP_NS:
             self._behind += 1
             if self._behind < 2:  # one stray message is no clock jump
                 return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class _Held:
     middle: float
     half_span: float
     stamps_ns: tuple[int, ...]  # start, middle, end
+    clocks_ns: dict[str, int]  # each sensor's last stamp when this came, since they may not share a clock
     arrived_ns: int | None = None  # by the driver's clock
 
 
@@ -51,8 +53,8 @@ class Intake:
         self._cadences: dict[str, Cadence] = {}
         self._lead: tuple[str, int] | None = None  # the sensor that sets the instants, and its last one
         self._companions: dict[str, Sweep] = {}
-        self._newest_ns = 0
-        self._odometry_was_ns: int | None = None
+        self._clocks_ns: dict[str, int] = {}
+        self._odometry_seen: dict[str, tuple[int | None, int]] = {}  # its last stamp, and each sensor's at the time
         self._heard_ns: int | None = None
         self._news = False
         self.configure(settings)
@@ -74,28 +76,30 @@ class Intake:
             self._cadences[source].excused += 1
 
     def keep_time(self, stamp_ns: int, source: str) -> bool:
-        """Count a message's arrival. False if it is late."""
+        """Count a message's arrival. False if its stamp is out of line."""
         self._news = True
         cadence = self._cadences.get(source) or self._cadences.setdefault(source, Cadence())
-        order = cadence.add(stamp_ns)
+        wheels_ns = self.odometry.newest(stamp_ns) if cadence.leaps(stamp_ns) else None
+        order = cadence.add(stamp_ns, wheels_ns is not None and abs(wheels_ns - stamp_ns) < JUMP_NS)
         if order is Order.JUMPED:
             self._restart(source)
         if cadence.missed:
             self.missed += cadence.missed
             remedy = "for large clouds use reliable QoS or the shipped DDS profile, or lighten the load"
             self._faults.note("lost_messages", f"{self.missed} scans are missing, by the gaps in stamps; {remedy}")
-        return order is not Order.LATE
+        return order is not Order.STRAY
 
     def add(self, cloud: Cloud, source: str) -> None:
         if not self.keep_time(cloud.stamp_ns, source):
-            return self.skip(cloud.stamp_ns, "its stamp is not after the last one's")
+            return self.skip(cloud.stamp_ns, "its stamp does not follow on from the last one's")
         first, last = time_range(cloud.points)
+        if not math.isfinite(first + last):
+            reason = "its point times are not numbers; check the driver's time field"
+            return self.skip(cloud.stamp_ns, self._faults.note("bad_cloud", reason))
         middle, half_span = (first + last) / 2, (last - first) / 2 * self._settings.deskew
         instant_ns, half_ns = cloud.stamp_ns + round(middle * 1e9), round(half_span * 1e9)
-        self._queue.append(
-            _Held(cloud, source, middle, half_span, (instant_ns - half_ns, instant_ns, instant_ns + half_ns))
-        )
-        self._newest_ns = cloud.stamp_ns
+        self._clocks_ns[source], stamps_ns = cloud.stamp_ns, (instant_ns - half_ns, instant_ns, instant_ns + half_ns)
+        self._queue.append(_Held(cloud, source, middle, half_span, stamps_ns, dict(self._clocks_ns)))
 
     def _restart(self, source: str) -> None:
         reason = "the clock jumped back, as when a bag loops; the pose is sought afresh"
@@ -125,7 +129,9 @@ class Intake:
                 continue
             if held.arrived_ns is None:
                 held.arrived_ns = now_ns
-            waited_ns = max(abs(self._newest_ns - held.cloud.stamp_ns), abs((now_ns or 0) - (held.arrived_ns or 0)))
+            waited_ns = abs((now_ns or 0) - (held.arrived_ns or 0))
+            for source, clock_ns in self._clocks_ns.items():
+                waited_ns = max(waited_ns, clock_ns - held.clocks_ns.setdefault(source, clock_ns))
             sweep = self._place(held, not flush and waited_ns < PATIENCE_NS and len(self._queue) < _MOST_HELD)
             if sweep is None:
                 return
@@ -142,17 +148,17 @@ class Intake:
         behind_ns = 0 if newest_ns is None else stamps_ns[2] - newest_ns
         if patient and (0 < behind_ns < PATIENCE_NS or (newest_ns is None and self._lead is None)):
             return None
-        advancing, self._odometry_was_ns = newest_ns != self._odometry_was_ns, newest_ns
+        advancing = self._odometry_advances(held, newest_ns)
         T_odom_base = None if newest_ns is None else self.odometry.poses(stamps_ns)
         if T_odom_base is None and abs(behind_ns) > JUMP_NS and advancing:
             remedy = "synchronize the sensor's clock, or set restamp to true"
             message = f"scans are stamped {behind_ns * 1e-9:+.1f} s from the odometry; {remedy}"
-            return self._faults.hold("clock_offset", message)
+            return self._faults.note("clock_offset", message)
         if T_odom_base is None and behind_ns > 0:
             remedy = "check its publisher. Until then the pose rests on the scans alone"
             self._faults.hold("stale_odometry", f"the odometry has stopped, or comes too late; {remedy}")
         else:
-            self._faults.clear("stale_odometry", "clock_offset")
+            self._faults.clear("stale_odometry")
 
         T_base_sensor = self.frames.lookup_each(base, frame, stamps_ns)
         T_box_sensor = [self.frames.lookup(name, frame, stamps_ns[1]) for name, _ in self._boxes]
@@ -160,11 +166,18 @@ class Intake:
         lacking += [name for (name, _), T in zip(self._boxes, T_box_sensor, strict=True) if T is None]
         if T_base_sensor is None or lacking:
             return None if patient else self._faults.note("missing_transform", self._lack(lacking[0], frame))
-        if len(self._cadences) == 1:
-            self._faults.clear("missing_transform")
+        if len(self._cadences) == 1:  # otherwise they may be another sensor's, and clear themselves
+            self._faults.clear("missing_transform", "clock_offset")
         rows = [(*T[:3].ravel(), *box[1]) for T, box in zip(T_box_sensor, self._boxes, strict=True) if T is not None]
         boxes = np.array(rows) if rows else _NO_BOXES
         return Sweep(held.cloud, held.middle, held.half_span, T_base_sensor, T_odom_base, boxes)
+
+    def _odometry_advances(self, held: _Held, newest_ns: int | None) -> bool:
+        """Judged by the sensor's own clock, and over a while, since odometry may be the slower of the two."""
+        seen = self._odometry_seen.get(held.source)
+        if seen is None or seen[0] != newest_ns:
+            seen = self._odometry_seen[held.source] = newest_ns, held.cloud.stamp_ns
+        return abs(held.cloud.stamp_ns - seen[1]) < PATIENCE_NS
 
     def _lack(self, target: str, frame: str) -> str:
         if self.frames.connects(target, frame):
