@@ -1,0 +1,56 @@
+"""Nothing grows with the length of a shift."""
+
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+from drive_rig import HALL, messages, prior_of
+
+from registration_ros.config.settings import Settings
+from registration_ros.geometry import se3
+from registration_ros.localization.local_map import LocalMap
+from registration_ros.localization.localizer import Localizer
+from registration_ros.localization.messages import Cloud, Transform
+from registration_ros.localization.scan import Scan
+from registration_ros.registration.surface_icp import as_source
+from registration_ros.simulation.drive import Drive
+
+
+@pytest.mark.parametrize("condition", ["tracking", "no map", "no mount"])
+def test_memory_is_flat(condition):
+    drive = Drive(HALL, 1, speed=0.0)
+    clouds = [message for _, message in messages(drive) if isinstance(message, Cloud)]
+    localizer = Localizer(Settings(), None if condition == "no map" else prior_of(HALL))
+    for mount in drive.mounts() * (condition != "no mount"):
+        localizer.add_transform(mount, static=True)
+
+    def held_after(scans):
+        for k in scans:
+            localizer.add_transform(Transform("odom", "base_link", (k + 1) * 10**8, (0, 0, 0, 0, 0, 0, 1.0)))
+            localizer.add_cloud(Cloud(k * 10**8, "lidar", clouds[k % 10].points[::3].copy()))
+            localizer.poll()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(range(20))
+    tracemalloc.start()
+    try:
+        early, late = held_after(range(20, 276)), held_after(range(276, 532))
+    finally:
+        tracemalloc.stop()
+    assert late - early < 10_000
+    assert localizer.status.state.trusted is (condition != "no mount")
+
+
+def test_a_local_map_forgets_what_is_far_behind():
+    x, y = np.mgrid[-15:15:0.1, -15:15:0.1].reshape(2, -1) + 0.05
+    ground = as_source(np.column_stack([x, y, 0 * x]))
+    local, scan = LocalMap(0.1, False), Scan(0, ground, ground[:0], None, 0, np.zeros(6), False)
+    sizes = []
+    for metres in range(0, 300, 30):  # 900,000 patches in all
+        local.add(scan, se3.from_xyz_rpy([metres, 0, 0, 0, 0, 0]), np.zeros(6))
+        sizes.append(len(local.surface))
+        assert (local.surface.nearest(ground[::50, :3] + (metres, 0, 0)) >= 0).all()
+    assert max(sizes) <= 600_000
+    assert (local.surface.nearest(ground[::50, :3]) == -1).all()

@@ -1,0 +1,43 @@
+"""The cache of compiled kernels is disposable: whatever happens to it costs a compilation and no more."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+CALLEE = "from registration_ros.jit import inner\n@inner\ndef factor():\n    return {}\n"
+CALLER = """
+from callee import factor
+from registration_ros.jit import kernel
+@kernel
+def scaled(x):
+    return factor() * x
+print(scaled(21))
+"""
+
+
+def run(folder, cache, factor=2):
+    """The kernel's result, and whether it had to be compiled."""
+    for name, text in (("callee.py", CALLEE.format(factor)), ("caller.py", CALLER)):
+        if not (folder / name).exists() or (folder / name).read_text() != text:
+            (folder / name).write_text(text)
+    env = {**os.environ, "REGISTRATION_ROS_CACHE": str(cache), "PYTHONPATH": str(Path(__file__).resolve().parents[1])}
+    done = subprocess.run([sys.executable, "-B", folder / "caller.py"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout), "compiling" in done.stderr
+
+
+def test_a_damaged_cache_is_rebuilt_and_an_edited_callee_is_noticed(tmp_path):
+    cache = tmp_path / "cache"
+    assert run(tmp_path, cache) == (42, True)
+    for pattern in ("*.nbc", "*.nbi"):
+        (entry,) = cache.rglob(pattern)
+        entry.write_bytes(entry.read_bytes()[:40])
+        assert run(tmp_path, cache) == (42, True)
+    assert run(tmp_path, cache) == (42, False)
+    assert run(tmp_path, cache, factor=3) == (63, True)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert run(tmp_path, tmp_path / "file" / "cache")[0] == 42
