@@ -189,3 +189,24 @@ def test_without_a_map_a_kidnapping_is_not_taken_for_a_place_already_seen(metres
     outcome = run(Localizer(Settings(initial_pose=drive.initial_pose), None), drive)
     outcome.between(0, 4).assert_tracks(0.1)
     assert outcome.score().wrong == 0
+
+
+def test_an_initial_pose_clears_all_that_was_learned():
+    drive = Drive(HALL, 4, start=5.0, wheel_scale=1.05, slips=((1.0, 1.5),))
+    stamp_ns = drive.start_ns + 3 * 10**9
+    seasoned, fresh = started(drive), Localizer(Settings(), prior_of(HALL))
+
+    def after_the_click(localizer, stream):
+        stream = with_call(stream, 3.01, lambda: localizer.set_initial_pose(drive.truth_at(stamp_ns)))
+        return [one.T_map_base for one in run(localizer, drive, stream).between(3.0).trusted]
+
+    expected = after_the_click(fresh, on_clouds(drive, lambda t, cloud: cloud if t >= 3 else None))
+    assert len(expected) == 10
+    assert np.array_equal(after_the_click(seasoned, messages(drive)), expected)
+
+
+def test_a_saved_pose_does_not_decide_between_identical_aisles():
+    drive, prior = _twin_aisles()
+    localizer = Localizer(Settings(), prior)
+    localizer.set_initial_pose(drive.truth_at(drive.start_ns), saved=True)
+    assert run(localizer, replace(drive, seconds=0.3)).states == {"ambiguous"}
