@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single
+from registration_ros.localization.prior_map import PriorMap
 from registration_ros.registration.surface_icp import RANGE, Fit
 from registration_ros.registration.sweep import LEVEL
 
@@ -21,12 +24,17 @@ _FEW = 30  # points, added to each share's divisor so that a handful cannot rais
 
 
 class Integrity:
-    def __init__(self, surface: Surface, walls: np.ndarray | None) -> None:
-        """Without `walls` the map is one that is still growing, to which much is new by rights."""
-        self.surface, self.walls = surface, walls
+    def __init__(self, world: PriorMap | Surface, flat_scans: bool) -> None:
+        """A bare Surface is a map that is still growing, to which much is new by rights."""
+        self._one_truck = _ONE_TRUCK // (4 if flat_scans else 1)
+        self.surface = world.surface if isinstance(world, PriorMap) else world
+        self.walls, self._top = (world.walls, world.top) if isinstance(world, PriorMap) else (None, math.inf)
         self.misfit = 0.0  # share of the last scan's points, floor and ceiling apart, that were off the map
         self._last_seen, self._scans = np.zeros(1 << 16, np.uint8), 0
         self._usual_novelty = self._through_walls = self._impatience = 0.0
+
+    def grow(self, surface: Surface) -> None:
+        self.surface, self.walls, self._top = surface, None, math.inf
 
     @property
     def off_map(self) -> bool:
@@ -36,12 +44,14 @@ class Integrity:
         """Why trust must end, if it must. A jolt, which is a gap or a poor prediction, lowers the bar."""
         surface, T = self.surface, fit.T_target_source
         self._scans += 1
-        off, novel, upright = _count(surface.patches, surface.size, points, T, fit.hits, self._last_seen, self._scans)
+        off, novel, upright = _count(
+            surface.patches, surface.size, self._top, points, T, fit.hits, self._last_seen, self._scans
+        )
         self.misfit, upright = off / (upright + _FEW), upright + _FEW
         # Moved stock is off the map too, but in the same places as a moment ago. In the next aisle it is not.
         news = novel / upright - self._usual_novelty
         self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
-        limit = (_NEWS + _ONE_TRUCK / upright) * (0.5 if jolted else 1.0)
+        limit = (_NEWS + self._one_truck / upright) * (0.5 if jolted else 1.0)
         if self.walls is None and not jolted:
             limit = 0.5 if self._scans <= 5 else limit
         # A truck can fill a camera's view. With a prior map the pose can be found again; without, it is worth keeping.
@@ -68,6 +78,7 @@ def _is_narrow(points: np.ndarray) -> bool:
 def _count(
     patches: np.ndarray,
     size: float,
+    top: float,
     points: np.ndarray,
     T: np.ndarray,
     hits: np.ndarray,
@@ -78,8 +89,9 @@ def _count(
     slots, off, level, novel, now = np.empty(len(points) + 1, np.int64), 0, 0, 0, scan % 255 + 1
     for i in range(len(points)):
         slots[off] = i
-        off += hits[i] < 0
-        level += (hits[i] >= 0) & (abs(patches[max(hits[i], 0), 5]) > LEVEL)
+        above = T[2, 0] * points[i, 0] + T[2, 1] * points[i, 1] + T[2, 2] * points[i, 2] + T[2, 3] > top
+        off += (hits[i] < 0) & (not above)
+        level += abs(patches[hits[i], 5]) > LEVEL if hits[i] >= 0 else above
     for k in range(off):
         x, y, z = points[slots[k], 0], points[slots[k], 1], points[slots[k], 2]
         slots[k] = (len(last_seen) - 1) & voxel_hash(

@@ -222,7 +222,7 @@ class Localizer:
         local_map.add(scan, T, np.zeros(6))
         if len(local_map.surface) >= _FEWEST_POINTS:
             self.local_map, self._hint = local_map, None
-            self._tracker = Tracker(local_map.surface, None, self.settings, scan, T, anchored=True)
+            self._tracker = Tracker(local_map.surface, self.settings, scan, T)
         return self.local_map is not None
 
     def _last_pose(self, motion: Motion, vouched: bool) -> tuple[Hint, np.ndarray | None]:

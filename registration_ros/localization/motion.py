@@ -14,7 +14,7 @@ import numpy as np
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, kernel, whole
-from registration_ros.localization.scan import Scan
+from registration_ros.localization.scan import FASTEST, Scan
 from registration_ros.registration.surface_icp import Fit, Prior
 
 SURPRISE = 50.0  # squared deviations past which a prediction has failed
@@ -22,7 +22,7 @@ _WHEEL_DOUBT = (0.03**2, 0.05**2, 0.01**2)  # variances of the three errors befo
 _USUAL_ACCELERATION = 1.5  # m/s² and rad/s²
 # An error that a region shares comes back in the next scans too, so it must not be counted as new evidence each time.
 _LEAST_CORRELATION, _SCANS_IN_VIEW = 2.4, 5.5
-_HARDEST_BRAKING = 3.5  # m/s²
+_HARDEST_START, _HARDEST_BRAKING = 2.0, 3.5  # m/s²
 _UNKNOWN_SPEED = np.array([3.0, 3.0, 0.5, 0.2, 0.2, 1.0])
 
 
@@ -61,6 +61,8 @@ class Motion:
         step, slopes, noise, velocity = _roll(
             before, now, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
         )
+        if math.hypot(step[0], step[1]) > FASTEST * seconds:
+            return None
         self._doubt_spin(step[0] / seconds, noise, seconds)
         return self._predict(step, slopes, noise, velocity, seconds, planar, True)
 
@@ -68,7 +70,8 @@ class Motion:
         """A wheel that changes speed faster than a vehicle can is spinning or locked. Where the scene cannot tell,
         the whole distance that it gains on the earlier speed is in doubt."""
         excess, doubt = abs(speed - self._grip_speed) * seconds, self._spun
-        if self.twist_known and excess > _HARDEST_BRAKING * seconds**2 + 3 * math.sqrt(noise[0]):
+        hardest = _HARDEST_START if abs(speed) > abs(self._grip_speed) else _HARDEST_BRAKING
+        if self.twist_known and excess > hardest * seconds**2 + 3 * math.sqrt(noise[0]):
             self._spun += excess
             noise[0] += (self._spun**2 - doubt**2) * self._coasting
         else:

@@ -15,9 +15,10 @@ from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 from registration_ros.registration.sweep import Volume
 
-FORMAT = 4  # of `to_arrays`, and of how `build` fills them
+FORMAT = 5  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
+_FARTHEST = 40_000.0  # metres from the origin
 
 
 class PriorMap:
@@ -38,6 +39,9 @@ class PriorMap:
         origin = np.round(centre, -2) if np.abs(centre).max() > 1000 else np.zeros(3)
         flat = flat or bool(np.ptp(points[:, 2]) < 1e-6)
         local = np.subtract(points, origin, out=np.empty(points.shape, np.float32), casting="unsafe")
+        if max(-local.min(), local.max()) > _FARTHEST:  # such as the (0, 0, 0) of a missed return in a UTM map
+            inside = np.abs(local).max(axis=1) <= _FARTHEST
+            local = local[inside] if inside.mean() > 0.95 else local
         if flat:
             local[:, 2], origin[2] = 0, points[0, 2]
         size = settings.map_resolution or _resolution(local, float(np.linalg.norm(high - low)), flat)

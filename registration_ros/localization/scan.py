@@ -16,6 +16,7 @@ from registration_ros.localization.messages import Cloud
 from registration_ros.registration.surface_icp import RANGE, TIME
 
 _PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
+FASTEST = 70.0  # m/s
 _STILL = np.tile(np.eye(4), (3, 1, 1))
 
 
@@ -28,6 +29,15 @@ class Sweep(NamedTuple):
     T_base_sensor: np.ndarray  # 3 x 4 x 4
     T_odom_base: np.ndarray | None
     boxes: np.ndarray  # to exclude: rows of T_box_sensor's first twelve numbers, the least and the greatest corner
+
+    @property
+    def odometry_leaps(self) -> bool:
+        """As when its publisher restarts."""
+        T = self.T_odom_base
+        return (
+            T is not None
+            and math.hypot(T[2, 0, 3] - T[0, 0, 3], T[2, 1, 3] - T[0, 1, 3]) > 2 * FASTEST * self.half_span
+        )
 
     @property
     def instant_ns(self) -> int:
@@ -48,6 +58,7 @@ def prepare(
     sweeps: list[Sweep], settings: Settings, cell: float, flatten: bool, most: int, surplus: bool, odometry_source: int
 ) -> Scan:
     """The first sweep sets the instant. `cell` is the map's; `flatten` serves a 2D map."""
+    sweeps = [sweep._replace(T_odom_base=None) if sweep.odometry_leaps else sweep for sweep in sweeps]
     lead, parts, rest, velocities = sweeps[0], [], [], []
     T_odom_lead = _STILL[0] if lead.T_odom_base is None else lead.T_odom_base[1]
     for sweep in sweeps:

@@ -53,7 +53,8 @@ class Search:
         height = self._height(_UPRIGHT)
         found = self._weigh(self._sweep(_UPRIGHT, height, self.region), [*self._near_hint(height), *self.rivals])
         if not self.planar:
-            if not (self.level and found and found[0].plausible):
+            settled = found and (found[0].plausible if self.level else self.rivals and found[0].misfit < GOOD_FIT / 2)
+            if not settled:
                 found = self._weigh(self._by_features(), _poses(found))
             if found and found[0].misfit > GOOD_FIT and height > self.prior.volume.cell:
                 # With a sensor that TF has the wrong way up, the ceiling passes for a floor far below.

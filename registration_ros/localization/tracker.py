@@ -13,6 +13,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
 from registration_ros.localization.integrity import Integrity
 from registration_ros.localization.motion import SURPRISE, Motion, Prediction, in_map_axes, surprise
+from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 from registration_ros.registration.observability import AXES
 from registration_ros.registration.surface_icp import NOISE_BINS, RANGE, Fit, align, loose_prior, noise_bin, usual_noise
@@ -34,17 +35,10 @@ class Fix(NamedTuple):
 
 
 class Tracker:
-    def __init__(
-        self,
-        surface: Surface,
-        walls: np.ndarray | None,
-        settings: Settings,
-        scan: Scan,
-        guess: np.ndarray,
-        anchored: bool = False,
-    ) -> None:
-        """The guess is good to about a cell, or exact if `anchored`. No ray should pass the patches in `walls`."""
-        self.settings, self._integrity = settings, Integrity(surface, walls)
+    def __init__(self, world: PriorMap | Surface, settings: Settings, scan: Scan, guess: np.ndarray) -> None:
+        """In a prior map the guess is good to about a cell. A bare Surface has just been begun with this scan."""
+        self.settings, self._integrity = settings, Integrity(world, scan.flat)
+        surface, anchored = self.surface, isinstance(world, Surface)
         self._planar = surface.flat or scan.flat
         self._noise, self._slipping, self._long_gap = usual_noise(surface), False, False
         points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
@@ -76,7 +70,7 @@ class Tracker:
 
     def grow(self, surface: Surface) -> None:
         """Go on against a local map that has just taken a scan in."""
-        self._integrity.surface, self._integrity.walls = surface, None
+        self._integrity.grow(surface)
 
     def step(self, scan: Scan, after_gap: bool) -> Fix | None:
         """None, and nothing changes, if all that the sensor sees is its own cover."""

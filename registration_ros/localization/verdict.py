@@ -41,13 +41,13 @@ def contenders(found: list[Candidate]) -> list[Candidate]:
 
 
 def decide(prior: PriorMap, query: np.ndarray, found: list[Candidate], hint: Hint | None, wary: bool) -> Verdict:
-    """When `wary`, only a good fit will do: in another building, some corners show no sign of it."""
+    """When `wary`, the goods must fit too: some corners of another building show no sign of it."""
     places = contenders(found)
     if not places:
         return Verdict([])
     upheld = hint is not None and hint.vouched and _upheld(hint, places)
     places = [upheld] if upheld else places
-    place, certain = places[0], len(places) == 1 and not places[0].fit.weak
+    place, certain = places[0], len(places) == 1 and places[0].fit.weak in ((), ("z",))  # the floor gives z
     # The best place in the wrong map still wins, so the winner must also stand on its own.
     if prior.partial:
         return Verdict(places, certain) if _is_unchanged(place, hint) else Verdict([])
@@ -59,7 +59,7 @@ def decide(prior: PriorMap, query: np.ndarray, found: list[Candidate], hint: Hin
         common and (place.through_walls > _THROUGH_WALLS or _strange_wall(place, query) >= _STRANGE_WALL)
     ):
         return Verdict([], foreign=len(places) == 1)
-    return Verdict(places, certain and not (wary and common and not upheld and place.misfit > 0.8 * GOOD_FIT))
+    return Verdict(places, certain and not (wary and common and not upheld and place.goods_misfit > GOOD_FIT))
 
 
 def _upheld(hint: Hint, places: list[Candidate]) -> Candidate | None:

@@ -32,6 +32,7 @@ class Candidate:
     far_off: np.ndarray
     behind_wall: np.ndarray
     misfit: float  # share of the points, floor and ceiling apart, that are off the map
+    goods_misfit: float  # the same, with the walls apart too
     through_walls: float  # share of the regions that could only be seen through a wall
     unmapped: float  # share of the regions that lie far from all that the map has
     seen_through: float  # share of the points that lie behind something in the map
@@ -89,28 +90,30 @@ def _point_votes(prior: PriorMap, fit: Fit) -> np.ndarray:
 
 
 def _candidate(prior: PriorMap, query: np.ndarray, regions: np.ndarray, fit: Fit) -> Candidate:
-    surface, votes, sizes, T = prior.surface, _point_votes(prior, fit), np.bincount(regions) + 2, fit.T_target_source
-    off = np.flatnonzero(fit.hits < 0)
-    behind, in_the_void = surface.pierced(prior.walls, T, query, off), np.zeros(len(query), bool)
-    votes[off[behind == WALL]], votes[off[behind == OTHER]] = -1, -_GOODS
-    strays = se3.transform(T, query[off, :3])
-    in_the_void[off] = surface.nearest(strays) < 0
-    level = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) > LEVEL))
-    misfit = (len(off) + 10) / (len(query) - level + 10)
-    through_walls = float((1 / sizes[regions[votes == -1]]).sum() / (1 - 2 / sizes).sum())
-    far_off = np.zeros(len(query), bool)
-    far_off[off] = (surface.nearest(strays, 2 if surface.size > 0.07 else 3) < 0) & (strays[:, 2] <= prior.top)
-    unmapped = float((1 / sizes[regions[far_off]]).sum() / (1 - 2 / sizes).sum())
-    masks = votes == 1, in_the_void, far_off, votes == -1
+    surface, T, votes = prior.surface, fit.T_target_source, _point_votes(prior, fit)
+    missed, placed = np.flatnonzero(fit.hits < 0), se3.transform(T, query[:, :3])
+    behind = surface.pierced(prior.walls, T, query, missed)
+    votes[missed[behind == WALL]], votes[missed[behind == OTHER]] = -1, -_GOODS
+    off = missed[placed[missed, 2] <= prior.top]
+    in_the_void, far_off = np.zeros((2, len(query)), bool)
+    in_the_void[off] = surface.nearest(placed[off]) < 0
+    far_off[off] = surface.nearest(placed[off], 2 if surface.size > 0.07 else 3) < 0
+    upright = np.count_nonzero((fit.hits >= 0) & (np.abs(surface.patches[fit.hits, 5]) <= LEVEL))
+    sizes = np.bincount(regions) + 2
+    shares = 1 / sizes[regions] / (1 - 2 / sizes).sum()
     return Candidate(
         fit,
         regions,
-        np.bincount(regions, votes) / sizes,
-        *masks,
-        misfit,
-        through_walls,
-        unmapped,
-        np.count_nonzero(behind) / len(query),
+        votes=np.bincount(regions, votes) / sizes,
+        on_wall=votes == 1,
+        in_the_void=in_the_void,
+        far_off=far_off,
+        behind_wall=votes == -1,
+        misfit=(len(off) + 10) / (len(off) + 10 + upright),
+        goods_misfit=(len(off) + 10) / (len(off) + 10 + upright - np.count_nonzero(votes == 1)),
+        through_walls=float(shares[votes == -1].sum()),
+        unmapped=float(shares[far_off].sum()),
+        seen_through=np.count_nonzero(behind) / len(query),
     )
 
 
