@@ -126,7 +126,9 @@ class Localizer:
         self._restart(Hint(T, not saved and not np.allclose(T, np.eye(4))), None if poses is None else poses[0])
 
     def search_again(self) -> None:
-        self._restart(None)
+        """With no prior map there is nothing to search: a new local map begins, at the trusted pose if there is one."""
+        goes_on = self._tracker if self._prior is None else None
+        self._restart(*self._last_pose(goes_on.motion, False) if goes_on else (None, None))
 
     def set_map(self, prior: PriorMap | None) -> None:
         """The new map may have another frame, so the pose is only a place to look first."""
@@ -222,7 +224,7 @@ class Localizer:
         local_map.add(scan, T, np.zeros(6))
         if len(local_map.surface) >= _FEWEST_POINTS:
             self.local_map, self._hint = local_map, None
-            self._tracker = Tracker(local_map.surface, self.settings, scan, T)
+            self._tracker = Tracker(local_map.surface, self.settings, scan, T, 1e10 * np.eye(6))
         return self.local_map is not None
 
     def _last_pose(self, motion: Motion, vouched: bool) -> tuple[Hint, np.ndarray | None]:

@@ -122,7 +122,8 @@ class Relocalizer:
         if not places or len(pending.scans) == _MOST_BACKLOG:  # a full backlog has lost its first scan
             return None
         first, _ = pending.scans.popleft()
-        leader = Tracker(self._prior, self.settings, first, places[0].T_map_base)
+        # The query is a trail that holds this scan too, so what it says of the pose counts for less.
+        leader = Tracker(self._prior, self.settings, first, places[0].T_map_base, places[0].fit.information / 25)
         for scan, after_gap in pending.scans:  # the vehicle drove on while the search ran
             fix = leader.step(scan, after_gap)
             if fix is None or fix.objection:

@@ -35,20 +35,22 @@ class Fix(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, world: PriorMap | Surface, settings: Settings, scan: Scan, guess: np.ndarray) -> None:
-        """In a prior map the guess is good to about a cell. A bare Surface has just been begun with this scan."""
+    def __init__(
+        self, world: PriorMap | Surface, settings: Settings, scan: Scan, guess: np.ndarray, information: np.ndarray
+    ) -> None:
+        """`information` is what is known of the guess, 6 x 6 in the base frame."""
         self.settings, self._integrity = settings, Integrity(world, scan.flat)
-        surface, anchored = self.surface, isinstance(world, Surface)
+        surface = self.surface
         self._planar = surface.flat or scan.flat
         self._noise, self._slipping, self._long_gap = usual_noise(surface), False, False
         points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
         if settings.planar and guess[2, 2] > 0.99:  # stand level, at the height that the search found
             x, y, z, _, _, yaw = to_xyz_rpy(guess)
             guess = from_xyz_rpy([x, y, z, 0, 0, yaw])
-        if anchored:
-            prior = prior._replace(covariance=1e-10 * np.eye(12))
-        fit = align(surface, points, guess, 0.0 if anchored else surface.size, prior, self._noise)
-        covariance = np.linalg.inv(fit.information + np.linalg.inv(prior.covariance[:6, :6]))
+        information = information + np.linalg.inv(prior.covariance[:6, :6])
+        prior.covariance[:6, :6] = np.linalg.inv(information)
+        fit = align(surface, points, guess, 0.0, prior, self._noise)
+        covariance = np.linalg.inv(information + fit.information)
         self.motion = Motion(scan, fit.T_target_source, covariance, 50 * surface.size)
         self.fix = self._fix(fit, self._integrity.objection(points, fit, 0.0, False))
 
