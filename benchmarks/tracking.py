@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ from registration_ros.simulation.sensors import lidar
 from registration_ros.simulation.site import Site, corridor, warehouse
 
 OURS, PRIOR = "ours", "prior"
-_OPEN3D_SCANS = 15  # it indexes the whole map again for each
+_OPEN3D_SCANS = 5  # it indexes the whole map again for each
 
 
 def racks() -> Site:
@@ -31,10 +32,10 @@ def racks() -> Site:
 
 
 def tracking(scratch: Path) -> list[Table]:
-    site = racks()
+    site = racks()  # from the start of its route KISS-ICP loses track, so the drives begin further on
     drives = {
-        "tracking-64": ("Warehouse, 64 x 1024", Drive(site, 20, (lidar(64, 1024),), speed=2.5)),
-        "tracking-128": ("Warehouse, 128 x 1024", Drive(site, 15, (lidar(128, 1024),), speed=2.5, start=60)),
+        "tracking-64": ("Warehouse, 64 x 1024", Drive(site, 12, (lidar(64, 1024),), speed=2.5, start=60)),
+        "tracking-128": ("Warehouse, 128 x 1024", Drive(site, 8, (lidar(128, 1024),), speed=2.5, start=60)),
         "corridor": ("Corridor, 32 x 1024", Drive(corridor(seed=1), 32, (lidar(32, 1024, reach=20),), speed=2.5)),
     }
     tables = []
@@ -63,6 +64,7 @@ def compare(recording: Path, initial_pose: str, name: str, title: str, only_prio
             times = run.summary["median_ms"], run.summary["p99_ms"]
             rows.append(scored(OURS, None, with_map, times, run.trajectory, truth, run.summary["scans"]))
             for method, voxel, step, most in _peers(recording, feed, with_map):
+                print(f"{title}: {method} {voxel:g}", file=sys.stderr)
                 trajectory, ms = peers.follow(step, itertools.islice(feed, most), start)
                 rows.append(scored(method, voxel, with_map, np.percentile(ms, (50, 99)), trajectory, truth, len(ms)))
     return Table(name, f"{title}.", rows)
@@ -70,13 +72,13 @@ def compare(recording: Path, initial_pose: str, name: str, title: str, only_prio
 
 def _peers(recording: Path, feed: Feed, with_map: bool) -> Iterator[tuple[str, float, peers.Step, int | None]]:
     if not with_map:
-        for voxel in feed.scale * np.array([0.25, 0.5, 1.0]):
+        for voxel in feed.scale * np.array([0.5, 1.0]):
             yield "KISS-ICP", voxel, peers.kiss_icp(voxel), None
         return
     prior = read_cloud(recording / "map.pcd")
     library = peers.SmallGicp(prior, 0.1 * feed.scale)
     for method, make in (("small_gicp GICP", library.gicp), ("small_gicp VGICP", library.vgicp)):
-        for voxel in feed.scale * np.array([0.25, 0.5, 1.0]):
+        for voxel in feed.scale * np.array([0.25, 0.5, 1.0, 2.0]):
             yield method, voxel, make(voxel), None
     yield "Open3D point-to-plane", 0.25 * feed.scale, peers.open3d_plane(prior, 0.25 * feed.scale), _OPEN3D_SCANS
 
