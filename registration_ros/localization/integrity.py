@@ -51,11 +51,8 @@ class Integrity:
         # Moved stock is off the map too, but in the same places as a moment ago. In the next aisle it is not.
         news = novel / upright - self._usual_novelty
         self._usual_novelty += (0.6 if self._scans <= 3 else 0.3) * news
-        limit = (_NEWS + self._one_truck / upright) * (0.5 if jolted else 1.0)
-        if self.walls is None and not jolted:
-            limit = 0.5 if self._scans <= 5 else limit
-        # A truck can fill a camera's view. With a prior map the pose can be found again; without, it is worth keeping.
-        if news > limit and self._scans > 1 and (jolted or self.walls is not None or not _is_narrow(points)):
+        news /= _NEWS + self._one_truck / upright
+        if self._scans > 1 and news > 0.5 and news > self._most_news(points, jolted):
             return "the scene changed from one scan to the next"
         off_map, contradicted = self.off_map, True
         if self.walls is not None:
@@ -68,6 +65,13 @@ class Integrity:
         patience = _PATIENCE_CONTRADICTED if contradicted else _PATIENCE_BLOCKED
         self._impatience = self._impatience + seconds / patience if off_map else 0.0
         return "the scans no longer lie on the map" if self._impatience > 1 else ""
+
+    def _most_news(self, points: np.ndarray, jolted: bool) -> float:
+        """In units of what a truck that came into view could explain."""
+        if jolted or self.walls is not None:
+            return 0.5 if jolted else 1.0
+        # A truck can fill a camera's view. Without a prior map the pose cannot be found again, so it is kept.
+        return math.inf if _is_narrow(points) else 4.0 if self._scans <= 5 else 1.0
 
 
 def _is_narrow(points: np.ndarray) -> bool:
@@ -85,15 +89,16 @@ def _count(
     last_seen: np.ndarray,
     scan: int,
 ) -> tuple[int, int, int]:
-    """Points off the map, those of them that are new, and all that are not on a floor or ceiling."""
+    """How many points are off the map, how many of those are new, and how many are not on a floor or ceiling."""
     slots, off, level, novel, now = np.empty(len(points) + 1, np.int64), 0, 0, 0, scan % 255 + 1
+    rows = np.empty(len(points) + 1, np.int64)
     for i in range(len(points)):
-        slots[off] = i
+        rows[off] = i
         above = T[2, 0] * points[i, 0] + T[2, 1] * points[i, 1] + T[2, 2] * points[i, 2] + T[2, 3] > top
         off += (hits[i] < 0) & (not above)
         level += abs(patches[hits[i], 5]) > LEVEL if hits[i] >= 0 else above
     for k in range(off):
-        x, y, z = points[slots[k], 0], points[slots[k], 1], points[slots[k], 2]
+        x, y, z = points[rows[k], 0], points[rows[k], 1], points[rows[k], 2]
         slots[k] = (len(last_seen) - 1) & voxel_hash(
             single(T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + T[0, 3]),
             single(T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + T[1, 3]),
