@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from registration_ros.config.settings import Settings
@@ -26,14 +26,21 @@ def add_bag_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--topic", action="append", help="cloud or scan topic, repeatable (default: found by type)")
     parser.add_argument("--start", metavar="S", type=float, default=0.0, help="skip this many seconds of the bag")
     parser.add_argument("--duration", metavar="S", type=float, help="replay only this many seconds")
+    parser.add_argument(
+        "--initial-pose",
+        metavar='"x y z roll pitch yaw"',
+        type=lambda text: text.strip("[]() "),
+        help="where the base starts, in metres and radians (default: search the given map, or the origin of a new one)",
+    )
 
 
-def settings_from(args: argparse.Namespace, **overrides: Any) -> Settings:
-    """Those of --config, with each override that is not None."""
+def settings_from(args: argparse.Namespace, map_path: str | None) -> Settings:
+    """Those of --config, with --initial-pose and the map's path where they are given."""
     from registration_ros.config.settings import Settings
     from registration_ros.io.parameters import read_settings
 
     settings = read_settings(args.config) if args.config else Settings()
+    overrides = {"map_path": map_path, "initial_pose": args.initial_pose}
     return settings.updated({name: value for name, value in overrides.items() if value is not None})
 
 

@@ -15,12 +15,6 @@ from registration_ros.cli.bag_options import add_bag_options, process_age, repla
 def localize(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     add_bag_options(parser)
     parser.add_argument("--map", metavar="FILE", help="a cloud file or a Nav2 map YAML (default: a rolling local map)")
-    parser.add_argument(
-        "--initial-pose",
-        metavar='"x y z roll pitch yaw"',
-        type=lambda text: text.strip("[]() ").replace(";", " "),
-        help="where the base starts in the map, in metres and radians (default: search the map)",
-    )
     return _run
 
 
@@ -33,7 +27,7 @@ def _run(args: argparse.Namespace) -> int:
     from registration_ros.replay.results import Results
 
     map_path = args.map and os.path.abspath(os.path.expanduser(args.map))
-    settings = settings_from(args, map_path=map_path, initial_pose=args.initial_pose)
+    settings = settings_from(args, map_path=map_path)
     with Bag(args.bag) as bag:
         replay = replay_from(args, bag, settings)
         settings, results = replay.settings, Results(args.out)

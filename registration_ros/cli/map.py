@@ -22,12 +22,6 @@ if TYPE_CHECKING:
 def map_command(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     add_bag_options(parser)
     parser.add_argument("--update", metavar="OLD_MAP", help="keep this map's frame, and replace what has changed")
-    parser.add_argument(
-        "--initial-pose",
-        metavar='"x y z roll pitch yaw"',
-        type=lambda text: text.strip("[]() ").replace(";", " "),
-        help="where the base starts in the map (default: the origin; with --update, search the old map)",
-    )
     parser.add_argument("--overwrite", action="store_true", help="replace a map that is already in DIR")
     return _run
 
@@ -46,7 +40,7 @@ def _run(args: argparse.Namespace) -> int:
 
     # The node's parameter file may name the very map that is about to be made, so only --update counts.
     old_path = os.path.abspath(os.path.expanduser(args.update)) if args.update else ""
-    settings = settings_from(args, map_path=old_path, initial_pose=args.initial_pose)
+    settings = settings_from(args, map_path=old_path)
     with Bag(args.bag) as bag, map_folder(args.out, args.overwrite) as draft:
         replay = replay_from(args, bag, settings)
         settings, prior = replay.settings, load_map(old_path, settings) if old_path else None

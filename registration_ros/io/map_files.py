@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from registration_ros.errors import InputError
-from registration_ros.geometry import se3
 from registration_ros.io.atomic import atomic_write, prepare_folder, write_text
 from registration_ros.io.cloud_files import read_cloud, write_cloud
-from registration_ros.io.occupancy import GridFile, _shades, is_grid, read_grid_file
+from registration_ros.io.occupancy import UNKNOWN_SHADE, centres, is_grid, read_cells, read_grid_file
 from registration_ros.mapping.site_map import OldMap, SiteMap
 
 _NAMES = ("map.pgm", "map.yaml", "map.pcd")
-_OCCUPIED, _UNKNOWN, _FREE = 0, 205, 254
+_OCCUPIED, _FREE = 0, 254
 _GRID = """image: map.pgm
 mode: trinary
 resolution: {:g}
@@ -31,7 +30,7 @@ free_thresh: 0.196
 
 def write_map(folder: Path, site: SiteMap) -> None:
     plan = site.plan
-    shades = np.full(plan.free.shape, _UNKNOWN, np.uint8)
+    shades = np.full(plan.free.shape, UNKNOWN_SHADE, np.uint8)
     shades[plan.free], shades[plan.occupied] = _FREE, _OCCUPIED
     write_cloud(folder / "map.pcd", site.points)
     with atomic_write(folder / "map.pgm") as file:
@@ -81,20 +80,10 @@ def read_old_map(path: str | Path, cell: float) -> OldMap:
     """A cloud with the grid of the same name beside it, if there is one; or a grid alone."""
     if is_grid(path):
         grid = read_grid_file(path)
-        return OldMap(_centres(grid, True), _centres(grid, False), cell, grid.resolution)
+        occupied, vacant = read_cells(grid)
+        return OldMap(centres(grid, occupied), centres(grid, vacant), cell, grid.resolution)
     free, resolution = np.zeros((0, 3)), 0.0
     with contextlib.suppress(InputError):  # absent, or no grid: the cloud's floor then says what is free
         grid = read_grid_file(Path(path).with_suffix(".yaml"))
-        free, resolution = _centres(grid, False), grid.resolution
+        free, resolution = centres(grid, read_cells(grid)[1]), grid.resolution
     return OldMap(read_cloud(path), free, cell, resolution)
-
-
-def _centres(grid: GridFile, occupied: bool) -> np.ndarray:
-    shades = _shades(grid.image)
-    levels = np.arange(256)
-    occupancy = levels / 100 if grid.mode == "raw" else (levels if grid.negate else 255 - levels) / 255
-    chosen = (occupancy > grid.occupied_thresh) & (occupancy <= 1) if occupied else occupancy < grid.free_thresh
-    rows, columns = np.nonzero((chosen & (levels != _UNKNOWN))[shades])
-    x, y, yaw = grid.origin
-    centres = np.column_stack([columns + 0.5, rows + 0.5, 0 * rows]) * grid.resolution
-    return se3.transform(se3.from_xyz_rpy([x, y, 0, 0, 0, yaw]), centres)

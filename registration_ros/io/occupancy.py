@@ -16,7 +16,7 @@ from registration_ros.io.reading import read_yaml, reading
 
 LARGEST_IMAGE = 1 << 30
 MOST_CELLS = 170_000_000
-_UNKNOWN_SHADE = 205  # as map_saver writes it, though its own free_thresh of 0.25 would make that free
+UNKNOWN_SHADE = 205  # as map_saver writes it, though its own free_thresh of 0.25 would make that free
 
 
 @dataclass(frozen=True)
@@ -73,32 +73,38 @@ def _shades(path: str) -> np.ndarray:
             raise InputError(f"{path} has over {MOST_CELLS:,} cells, the limit; crop it or use larger cells") from None
         except (ValueError, SyntaxError) as error:
             raise InputError(f"cannot read the image {path}: {error}; copy or export it again") from None
-    return np.where(pixels[..., 3] < 255, _UNKNOWN_SHADE, pixels[..., :3].sum(2, np.uint16) // 3).astype(np.uint8)
+    return np.where(pixels[..., 3] < 255, UNKNOWN_SHADE, pixels[..., :3].sum(2, np.uint16) // 3).astype(np.uint8)
 
 
-def wall_points(grid: GridFile) -> np.ndarray:
-    """The centres of the occupied cells that touch free space, at z = 0: what a scanner can see."""
+def read_cells(grid: GridFile) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the occupied and of the free cells, bottom row first."""
     levels = np.arange(256)
     if grid.mode == "raw":
         occupancy = np.where(levels <= 100, levels / 100, np.nan)
     else:
         occupancy = (levels if grid.negate else 255 - levels) / 255
-    shades = _shades(grid.image)
-    known = levels != _UNKNOWN_SHADE
-    occupied, free = (
-        ((occupancy > grid.occupied_thresh) & known)[shades],
-        ((occupancy < grid.free_thresh) & known)[shades],
-    )
-    near = np.pad(free, 1)
-    near = near[:-2] | near[1:-1] | near[2:]
-    rows, columns = np.nonzero(occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))
-    if not len(rows):
-        raise InputError(f"{grid.image} has no occupied cell beside a free one; check negate and the two thresholds")
-    x, y, yaw = grid.origin
-    if yaw:
-        logging.getLogger("registration_ros").warning(
-            "the map's origin has a yaw, which is applied here but not by Nav2's costmaps; export it unrotated"
-        )
+    shades, known = _shades(grid.image), levels != UNKNOWN_SHADE
+    return ((occupancy > grid.occupied_thresh) & known)[shades], ((occupancy < grid.free_thresh) & known)[shades]
+
+
+def centres(grid: GridFile, cells: np.ndarray) -> np.ndarray:
+    """Of the cells in a mask, in the map frame at z = 0."""
+    (rows, columns), (x, y, yaw) = np.nonzero(cells), grid.origin
     along, across = (columns + 0.5) * grid.resolution, (rows + 0.5) * grid.resolution
     cos, sin = math.cos(yaw), math.sin(yaw)
     return np.column_stack([x + cos * along - sin * across, y + sin * along + cos * across, np.zeros(len(rows))])
+
+
+def wall_points(grid: GridFile) -> np.ndarray:
+    """The centres of the occupied cells that touch free space: what a scanner can see."""
+    occupied, free = read_cells(grid)
+    near = np.pad(free, 1)
+    near = near[:-2] | near[1:-1] | near[2:]
+    points = centres(grid, occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))
+    if not len(points):
+        raise InputError(f"{grid.image} has no occupied cell beside a free one; check negate and the two thresholds")
+    if grid.origin[2]:
+        logging.getLogger("registration_ros").warning(
+            "the map's origin has a yaw, which is applied here but not by Nav2's costmaps; export it unrotated"
+        )
+    return points

@@ -11,7 +11,8 @@ from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.registration.surface_icp import RANGE, Fit
+from registration_ros.registration.plane_model import RANGE
+from registration_ros.registration.surface_icp import Fit
 from registration_ros.registration.sweep import LEVEL
 
 _RAYS = np.arange(48)
@@ -28,7 +29,8 @@ class Integrity:
         """A bare Surface is a map that is still growing, to which much is new by rights."""
         self._one_truck = _ONE_TRUCK // (4 if flat_scans else 1)
         self.surface = world.surface if isinstance(world, PriorMap) else world
-        self.walls, self._top = (world.walls, world.top) if isinstance(world, PriorMap) else (None, math.inf)
+        self.walls: np.ndarray | None = world.walls if isinstance(world, PriorMap) else None
+        self._top = world.top if isinstance(world, PriorMap) else math.inf
         self.misfit = 0.0  # share of the last scan's points, floor and ceiling apart, that were off the map
         self._last_seen, self._scans = np.zeros(1 << 16, np.uint8), 0
         self._usual_novelty = self._through_walls = self._impatience = 0.0

@@ -13,7 +13,7 @@ from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.se3 import compose, invert, log
 from registration_ros.jit import kernel, single
 from registration_ros.localization.messages import Cloud
-from registration_ros.registration.surface_icp import RANGE, TIME
+from registration_ros.registration.plane_model import RANGE, TIME
 
 _PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
 FASTEST = 70.0  # m/s

@@ -16,7 +16,8 @@ from registration_ros.localization.motion import SURPRISE, Motion, Prediction, i
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 from registration_ros.registration.observability import AXES
-from registration_ros.registration.surface_icp import NOISE_BINS, RANGE, Fit, align, loose_prior, noise_bin, usual_noise
+from registration_ros.registration.plane_model import NOISE_BINS, RANGE, noise_bin
+from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
 
 _HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
 _MOMENTUM_LASTS = 0.5  # seconds, after which even slipping wheels are the better guess

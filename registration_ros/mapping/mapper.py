@@ -18,7 +18,8 @@ from registration_ros.localization.scan import Scan
 from registration_ros.mapping.closure import Scale
 from registration_ros.mapping.graph import Graph
 from registration_ros.mapping.keyframes import Keyframe, Submap
-from registration_ros.registration.surface_icp import RANGE, Fit
+from registration_ros.registration.plane_model import RANGE
+from registration_ros.registration.surface_icp import Fit
 
 _KEYFRAMES = 28  # in a submap
 _FIRST_SCANS = 5  # are all kept, so that a vehicle at rest gives a map too
