@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from registration_ros.jit import kernel, leaf, whole
+from registration_ros.jit import kernel, leaf, single, whole
 
 LEVELS = 3
 _ENOUGH = 2  # points
@@ -42,7 +42,15 @@ def scramble(key: int) -> int:
 
 @leaf
 def voxel_hash(x: float, y: float, z: float, per_metre: float) -> int:
-    return scramble(cell_of(x, per_metre) * 4398046511093 + cell_of(y, per_metre) * 2097143 + cell_of(z, per_metre))
+    """In 32 bits throughout, so that a loop of these vectorizes."""
+    i, j, k = (
+        np.int32(np.floor(single(x) * single(per_metre))),
+        np.int32(np.floor(single(y) * single(per_metre))),
+        np.int32(np.floor(single(z) * single(per_metre))),
+    )
+    mixed = np.uint32(i * 0x2C1B3C6D + j * 0x297A2D39 + k * 0x4F6CDD1D)
+    mixed = np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x2545F491))
+    return whole(mixed >> np.uint32(8))
 
 
 @leaf

@@ -97,8 +97,9 @@ def _count(
     for i in range(len(points)):
         rows[off] = i
         above = T[2, 0] * points[i, 0] + T[2, 1] * points[i, 1] + T[2, 2] * points[i, 2] + T[2, 3] > top
-        off += (hits[i] < 0) & (not above)
-        level += abs(patches[hits[i], 5]) > LEVEL if hits[i] >= 0 else above
+        missed, flat = hits[i] < 0, abs(patches[np.uint32(max(hits[i], 0)), 5]) > LEVEL
+        off += missed & (not above)  # no branch: misses come at random
+        level += (missed & above) | (flat & (not missed))
     for k in range(off):
         x, y, z = points[rows[k], 0], points[rows[k], 1], points[rows[k], 2]
         slots[k] = (len(last_seen) - 1) & voxel_hash(

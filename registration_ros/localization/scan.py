@@ -11,12 +11,13 @@ from registration_ros.config.settings import Settings
 from registration_ros.geometry import filters
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.se3 import compose, invert, log
-from registration_ros.jit import kernel, single
+from registration_ros.jit import kernel, leaf, single, whole
 from registration_ros.localization.messages import Cloud
 from registration_ros.registration.plane_model import RANGE, TIME
 
 _PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
 FASTEST = 70.0  # m/s
+_ASKEW = np.array([[0.768, 0.5696, -0.2928], [-0.6, 0.48, -0.64], [-0.224, 0.6672, 0.7104]], np.float32)  # a rotation
 _STILL = np.tile(np.eye(4), (3, 1, 1))
 
 
@@ -108,6 +109,11 @@ def time_range(points: np.ndarray) -> tuple[float, float]:
     return first, last
 
 
+@leaf
+def _skewed(axis: int, x: float, y: float, z: float) -> float:
+    return _ASKEW[axis, 0] * x + _ASKEW[axis, 1] * y + _ASKEW[axis, 2] * z
+
+
 @kernel
 def _prepare(
     raw: np.ndarray,
@@ -141,14 +147,16 @@ def _prepare(
     while slots < 16 * len(raw):  # two voxels seldom share a slot, and then one of them merely goes without a point
         slots *= 2
     seen, hashes, chosen = np.zeros(slots, np.bool_), np.empty(len(raw), np.int32), np.empty(len(raw) + 1, np.int32)
+    flat, least, greatest = raw.reshape(-1), single(nearest**2), single(farthest**2)  # a known stride vectorizes
+    up_x, up_y, up_z, lift = path[2, 0, 0], path[2, 1, 0], path[2, 2, 0], path[2, 3, 0]
     for i in range(len(raw)):
-        x, y, z = raw[i, 0], raw[i, 1], raw[i, 2]
-        inside = (x * x + y * y + z * z >= nearest * nearest) & (x * x + y * y + z * z <= farthest * farthest)
-        height = path[2, 0, 0] * x + path[2, 1, 0] * y + path[2, 2, 0] * z + path[2, 3, 0]
+        x, y, z = flat[4 * i], flat[4 * i + 1], flat[4 * i + 2]
+        square, height = x * x + y * y + z * z, up_x * x + up_y * y + up_z * z + lift
+        inside = (square >= least) & (square <= greatest) & (height > single(low)) & (height < single(high))
         # The grid is askew. A wall along a face of it would have its noise picked from one side, and seem to move.
-        u, v, w = 0.80 * x + 0.36 * y - 0.48 * z, -0.60 * x + 0.48 * y - 0.64 * z, 0.80 * y + 0.60 * z
-        slot = voxel_hash(0.96 * u + 0.28 * w, v, 0.96 * w - 0.28 * u, 1 / voxel) & (slots - 1)
-        hashes[i] = slot if inside & (height > low) & (height < high) else -1
+        u, v, w = _skewed(whole(0), x, y, z), _skewed(whole(1), x, y, z), _skewed(whole(2), x, y, z)
+        slot = voxel_hash(u, v, w, 1 / voxel) & (slots - 1)
+        hashes[i] = slot if inside else -1
     for box in boxes:
         for i in range(len(raw)):
             inside = True

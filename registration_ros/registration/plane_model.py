@@ -23,7 +23,7 @@ _KERNEL_WIDTH = 3.0  # of the Geman-McClure weight, in deviations
 
 @leaf
 def noise_bin(distance: float) -> int:
-    return min(int(3 * math.sqrt(distance)), NOISE_BINS - 1)
+    return np.uint32(min(single(3) * math.sqrt(distance), single(NOISE_BINS - 1)))
 
 
 @inner
@@ -49,31 +49,38 @@ def linearize(
     noise: np.ndarray,
 ) -> np.ndarray:
     n = len(found)
-    model = np.empty((14, n), np.float32)
+    model, normal, ray = np.empty((14, n), np.float32), np.empty((3, n), np.float32), np.empty(n, np.float32)
     for i in range(n):  # a gather of its own, so that its cache misses overlap
-        for k in range(8):
-            model[k + 6, i] = patches[max(found[i], 0), k]
+        model[ROW_TILT, i], model[ROW_MATCHED, i] = patches[max(found[i], 0), TILT], found[i] >= 0
+    # Each later loop writes few rows, since one that writes many is not vectorized.
+    variance, thickness, sensed = model[ROW_VARIANCE], model[ROW_RESIDUAL], model[ROW_WEIGHT]
     for i in range(n):
-        dx, dy, dz = moved[0, i] - model[6, i], moved[1, i] - model[7, i], moved[2, i] - model[8, i]
-        mx, my, mz = model[9, i], model[10, i], model[11, i]
-        thickness, tilt = model[6 + THICKNESS, i], model[6 + TILT, i]
-        nx = single(T[0, 0]) * mx + single(T[1, 0]) * my + single(T[2, 0]) * mz
-        ny = single(T[0, 1]) * mx + single(T[1, 1]) * my + single(T[2, 1]) * mz
-        nz = single(T[0, 2]) * mx + single(T[1, 2]) * my + single(T[2, 2]) * mz
-        x, y, z, distance = xyz[0, i], xyz[1, i], xyz[2, i], source[i, RANGE]
-        model[0, i], model[1, i], model[2, i] = nx, ny, nz
-        model[3, i], model[4, i], model[5, i] = y * nz - z * ny, z * nx - x * nz, x * ny - y * nx
-        # Range noise lies along the ray, so a plane seen at a slant is measured more exactly.
-        along = nx * (x - source[i, 4]) + ny * (y - source[i, 5]) + nz * (z - source[i, 6])
-        facing = (along / distance) ** 2 if distance > 0 else single(1)
-        sensed = single(noise[noise_bin(distance)]) ** 2 * (single(0.2) + single(0.8) * facing)
-        matched = single(found[i] >= 0)
-        model[ROW_TIME, i], model[ROW_OFFSET, i] = source[i, TIME], matched * (mx * dx + my * dy + mz * dz)
-        model[ROW_VARIANCE, i] = (
-            sensed + single(roughness**2) + single(4) * thickness + matched * tilt * (dx * dx + dy * dy + dz * dz)
-        )
-        model[ROW_TILT, i], model[ROW_MATCHED, i] = tilt, matched
-        model[ROW_TOLERANCE, i] = max(single(9) * (sensed + thickness), single(0.25 * size * size))
+        patch, matched = np.uint32(max(found[i], 0)), model[ROW_MATCHED, i]
+        dx, dy, dz = moved[0, i] - patches[patch, 0], moved[1, i] - patches[patch, 1], moved[2, i] - patches[patch, 2]
+        mx, my, mz = patches[patch, 3], patches[patch, 4], patches[patch, 5]
+        normal[0, i], normal[1, i], normal[2, i], thickness[i] = mx, my, mz, patches[patch, THICKNESS]
+        model[ROW_OFFSET, i], variance[i] = matched * (mx * dx + my * dy + mz * dz), dx * dx + dy * dy + dz * dz
+    for k in range(3):
+        a, b, c, row = single(T[0, k]), single(T[1, k]), single(T[2, k]), model[k]
+        for i in range(n):
+            row[i] = a * normal[0, i] + b * normal[1, i] + c * normal[2, i]
+    for k in range(3):
+        u, v, row = (k + 1) % 3, (k + 2) % 3, model[3 + k]
+        for i in range(n):
+            row[i] = xyz[u, i] * model[v, i] - xyz[v, i] * model[u, i]
+    for i in range(n):
+        along = model[0, i] * (xyz[0, i] - source[i, 4]) + model[1, i] * (xyz[1, i] - source[i, 5])
+        sensed[i] = along + model[2, i] * (xyz[2, i] - source[i, 6])
+        model[ROW_TIME, i], ray[i] = source[i, TIME], source[i, RANGE]
+    for i in range(n):  # range noise lies along the ray, so a plane seen at a slant is measured more exactly
+        sensed[i] = single(0.2) + single(0.8) * ((sensed[i] / ray[i]) ** 2 if ray[i] > 0 else single(1))
+    for i in range(n):
+        sensed[i] *= single(noise[noise_bin(ray[i])]) ** 2
+    for i in range(n):
+        sideways = model[ROW_MATCHED, i] * model[ROW_TILT, i] * variance[i]
+        variance[i] = sensed[i] + single(roughness**2) + single(4) * thickness[i] + sideways
+    for i in range(n):
+        model[ROW_TOLERANCE, i] = max(single(9) * (sensed[i] + thickness[i]), single(0.25 * size * size))
     return model
 
 
@@ -119,7 +126,7 @@ def shared_error(
     model: np.ndarray, moved: np.ndarray, H: np.ndarray, weak: np.ndarray, size: float, lever: float
 ) -> tuple[np.ndarray, float]:
     """The sandwich estimate, with regions as its samples: a pallet set down a little aside pulls as one."""
-    pulls, spread, regions = np.zeros((128, 8), np.float32), np.zeros((6, 6)), np.empty(moved.shape[1], np.int32)
+    pulls, spread, regions = np.zeros((128, 8), np.float32), np.zeros((6, 6)), np.empty(moved.shape[1], np.uint32)
     for i in range(len(regions)):
         regions[i] = voxel_hash(moved[0, i], moved[1, i], moved[2, i], 0.1 / size) & 127
     for i in range(len(regions)):

@@ -15,7 +15,7 @@ from registration_ros.geometry.cells import nearest
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.geometry.surface import Surface
-from registration_ros.jit import inner, kernel, leaf, whole
+from registration_ros.jit import inner, kernel, leaf, single, whole
 from registration_ros.registration.observability import weak_axes, weak_projector
 from registration_ros.registration.plane_model import (
     NOISE_BINS,
@@ -102,13 +102,14 @@ def align(
 def deskewed(source: np.ndarray, velocity: np.ndarray) -> np.ndarray:
     """3 x N: the points with a constant velocity taken out, to the second order."""
     xyz = np.empty((3, len(source)), np.float32)
-    vx, vy, vz, wx, wy, wz = velocity[0], velocity[1], velocity[2], velocity[3], velocity[4], velocity[5]
+    vx, vy, vz = single(velocity[0]), single(velocity[1]), single(velocity[2])
+    wx, wy, wz, half = single(velocity[3]), single(velocity[4]), single(velocity[5]), single(0.5)
     for i in range(len(source)):
         x, y, z, t = source[i, 0], source[i, 1], source[i, 2], source[i, TIME]
         dx, dy, dz = t * (vx + wy * z - wz * y), t * (vy + wz * x - wx * z), t * (vz + wx * y - wy * x)
-        xyz[0, i] = x + dx + 0.5 * t * (wy * dz - wz * dy)
-        xyz[1, i] = y + dy + 0.5 * t * (wz * dx - wx * dz)
-        xyz[2, i] = z + dz + 0.5 * t * (wx * dy - wy * dx)
+        xyz[0, i] = x + dx + half * t * (wy * dz - wz * dy)
+        xyz[1, i] = y + dy + half * t * (wz * dx - wx * dz)
+        xyz[2, i] = z + dz + half * t * (wx * dy - wy * dx)
     return xyz
 
 

@@ -12,6 +12,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.io.bag import Bag
 from registration_ros.io.decode import odometry_from_bytes, restamped, stamp_from_bytes, tf_from_bytes
+from registration_ros.io.read_ahead import read_ahead
 from registration_ros.localization.estimate import Estimate
 from registration_ros.replay.survey import SENSOR_DECODERS, Survey
 from registration_ros.replay.topics import choose
@@ -70,7 +71,7 @@ class Replay:
                 localizer.add_transform(edge, True)
         decoders = {topic.name: SENSOR_DECODERS[topic.type] for topic in self.sensors}
         names = [*decoders, *survey.tf_topics, *survey.static_topics, *filter(None, [settings.odom_topic])]
-        for time_ns, name, raw in self.bag.messages(names, self.start_ns, self.stop_ns):
+        for time_ns, name, raw in read_ahead(self.bag.messages(names, self.start_ns, self.stop_ns)):
             ros1 = topics[name].ros1
             if name in decoders:
                 began = time.perf_counter()
