@@ -11,7 +11,7 @@ from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.registration.plane_model import RANGE
+from registration_ros.localization.scan import is_narrow
 from registration_ros.registration.surface_icp import Fit
 from registration_ros.registration.sweep import LEVEL
 
@@ -73,11 +73,7 @@ class Integrity:
         if jolted or self.walls is not None:
             return 0.5 if jolted else 1.0
         # A truck can fill a camera's view. Without a prior map the pose cannot be found again, so it is kept.
-        return math.inf if _is_narrow(points) else 4.0 if self._scans <= 5 else 1.0
-
-
-def _is_narrow(points: np.ndarray) -> bool:
-    return bool(np.linalg.norm(((points[:, :3] - points[:, 4:7]) / points[:, RANGE, None]).mean(axis=0)) > 0.7)
+        return math.inf if is_narrow(points) else 4.0 if self._scans <= 5 else 1.0
 
 
 @kernel

@@ -49,6 +49,11 @@ class Motion:
         # Running squares of each predictor's misses per second, so that rough floors and poor wheels need no setting.
         self._wheel_misses, self._momentum_misses = np.array([1, 1, 1, 0.2, 0.2, 0.2]) * 1e-3, np.zeros(6)
 
+    @property
+    def spinning(self) -> bool:
+        """The wheels' speed has just changed faster than a vehicle's can."""
+        return self._spun > 0
+
     def inherit(self, earlier: Motion) -> None:
         """Take over what was learned of the wheels before the pose was lost, a little less surely."""
         self.wheel_errors, self.covariance[6:, 6:] = earlier.wheel_errors, 2 * earlier.covariance[6:, 6:]

@@ -86,6 +86,11 @@ def prepare(
     return Scan(lead.instant_ns, points, _filtered(others, settings), T_odom_base, odometry_source, velocities[0], flat)
 
 
+def is_narrow(points: np.ndarray) -> bool:
+    """Whether a scan's rays all point much the same way, as a camera's do."""
+    return bool(np.linalg.norm(((points[:, :3] - points[:, 4:7]) / points[:, RANGE, None]).mean(axis=0)) > 0.7)
+
+
 def _filtered(points: np.ndarray, settings: Settings) -> np.ndarray:
     if settings.statistical_outlier_sigmas and len(points):
         points = points[filters.statistical_inliers(points[:, :3], settings.statistical_outlier_sigmas)]

@@ -15,6 +15,7 @@ from registration_ros.localization.integrity import Integrity
 from registration_ros.localization.motion import SURPRISE, Motion, Prediction, in_map_axes, surprise
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
+from registration_ros.localization.traffic import Traffic
 from registration_ros.registration.observability import AXES
 from registration_ros.registration.plane_model import NOISE_BINS, RANGE, noise_bin
 from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
@@ -42,7 +43,7 @@ class Tracker:
         """`information` is what is known of the guess, 6 x 6 in the base frame."""
         self.settings, self._integrity = settings, Integrity(world, scan.flat)
         surface = self.surface
-        self._planar = surface.flat or scan.flat
+        self._planar, self._traffic = surface.flat or scan.flat, Traffic(surface.size)
         self._noise, self._slipping, self._long_gap = usual_noise(surface), False, False
         points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
         if settings.planar and guess[2, 2] > 0.99:  # stand level, at the height that the search found
@@ -86,7 +87,10 @@ class Tracker:
         if fit.fitness < 0.05 and points[:, RANGE].max() < _COVER * size:
             return None
         failed, self._long_gap = _failed(guess, fit), after_gap and seconds > _LONG_GAP
-        if failed or fit.fitness < 0.85 * self.fix.fit.fitness:
+        growing = self._integrity.walls is None
+        if growing and guess is wheels and (held := self._traffic.without_drag(motion, scan, guess, fit)):
+            fit, failed = held, False
+        elif failed or fit.fitness < 0.85 * self.fix.fit.fitness:
             # Slipping wheels spoil both the guess and the deskew, so try again without them, and look farther.
             again = guess if use_wheels else motion.by_momentum(scan, planar)
             refit = self._align(points, again, 4 * size if wheels else 16 * size)

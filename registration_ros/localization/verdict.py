@@ -9,6 +9,7 @@ import numpy as np
 
 from registration_ros.geometry import se3
 from registration_ros.localization.prior_map import PriorMap
+from registration_ros.localization.scan import is_narrow
 from registration_ros.localization.verifier import Candidate
 
 LEAD = 4.0  # deviations by which a place must beat every rival
@@ -17,6 +18,7 @@ HINT_METRES, _HINT_RADIANS = 2.5, math.radians(50)
 _VOUCHED_LEADS = ((0.05, -1.5), (GOOD_FIT, 0.5), (1.0, 2.0))  # for a place that is vouched for, by its misfit
 _UNMAPPED, _THROUGH_WALLS, _SEEN_THROUGH = 0.2, 0.004, 0.01  # the most, of the shares that a Candidate has
 _ABOVE_TRAFFIC = 2.7  # metres
+_RECKONED = 0.5  # metres
 _STRANGE_WALL = 10  # regions
 
 
@@ -50,7 +52,7 @@ def decide(prior: PriorMap, query: np.ndarray, found: list[Candidate], hint: Hin
     place, certain = places[0], len(places) == 1 and places[0].fit.weak in ((), ("z",))  # the floor gives z
     # The best place in the wrong map still wins, so the winner must also stand on its own.
     if prior.partial:
-        return Verdict(places, certain) if _is_unchanged(place, hint) else Verdict([])
+        return Verdict(places, certain) if _is_unchanged(place, query, hint) else Verdict([])
     if upheld and place.misfit <= GOOD_FIT:
         return Verdict(places, certain)
     # A site that resembles itself resembles others too, and there only the building tells.
@@ -73,9 +75,12 @@ def _upheld(hint: Hint, places: list[Candidate]) -> Candidate | None:
     return hinted if all(beaten) else None
 
 
-def _is_unchanged(place: Candidate, hint: Hint | None) -> bool:
+def _is_unchanged(place: Candidate, query: np.ndarray, hint: Hint | None) -> bool:
     """A map that is minutes old may lack the true place, but where it has it, little has changed."""
-    near = hint is not None and math.dist(place.T_map_base[:3, 3], hint.T_map_base[:3, 3]) < HINT_METRES
+    metres = math.inf if hint is None else math.dist(place.T_map_base[:3, 3], hint.T_map_base[:3, 3])
+    if hint is not None and hint.vouched and metres > _RECKONED and is_narrow(query):
+        return False  # all that it sees may be a truck, which that map holds in many places
+    near = metres < HINT_METRES
     return place.seen_through < _SEEN_THROUGH and place.misfit < (0.4 if near else 0.1)
 
 

@@ -23,7 +23,7 @@ _KERNEL_WIDTH = 3.0  # of the Geman-McClure weight, in deviations
 
 @leaf
 def noise_bin(distance: float) -> int:
-    return np.uint32(min(single(3) * math.sqrt(distance), single(NOISE_BINS - 1)))
+    return whole(np.uint32(min(single(3) * math.sqrt(distance), single(NOISE_BINS - 1))))
 
 
 @inner

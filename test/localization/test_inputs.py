@@ -186,11 +186,12 @@ def test_an_odd_cloud_is_found_nowhere(kind):
     assert len(outcome.estimates) == 1 and not outcome.trusted
 
 
-@pytest.mark.parametrize("kind", ["no floor", "far strays"])
+@pytest.mark.parametrize("kind", ["no floor", "no roof", "far strays"])
 def test_a_map_as_people_leave_it_serves(kind):
     points, floor = survey(HALL), HALL.T_map_site[2, 3]
     points = {
         "no floor": points[points[:, 2] > floor + 0.15],
+        "no roof": points[points[:, 2] < floor + 3],
         "far strays": np.vstack([points, [[-2e4, -2e4, 0], [1e4, 2e4, 5]], points[::20_000] - [0, 0, 30]]),
     }[kind]
     run(Localizer(Settings(), PriorMap.build(points, Settings())), BRIEF).assert_tracks(coverage=0.5)

@@ -1,0 +1,46 @@
+"""A depth camera with no prior map: what moves in its view must not carry the pose along."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from drive_rig import HALL, on_clouds, run
+
+from registration_ros.config.settings import Settings
+from registration_ros.geometry import se3
+from registration_ros.localization.localizer import Localizer
+from registration_ros.simulation.drive import Drive
+from registration_ros.simulation.sensors import depth_camera
+
+CAMERA = depth_camera()
+DRIVE = Drive(HALL, 7, (CAMERA,), start=3.0)
+
+
+def behind_a_truck(cloud, gap):
+    """The cloud, with the 1.8 m wide back of a truck `gap` metres ahead of the camera."""
+    rays = cloud.points[:, :3] @ se3.from_xyz_rpy(CAMERA.mount)[:3, :3].T
+    share = gap / rays[:, 0]
+    hidden = (share < 1) & (np.abs(share * rays[:, 1]) < 0.9)
+    points = cloud.points.copy()
+    points[hidden, :3] *= share[hidden, None]
+    return cloud._replace(points=points)
+
+
+def unmapped(drive):
+    return Localizer(Settings(initial_pose=drive.initial_pose), None)
+
+
+@pytest.mark.parametrize("truck_speed", [-0.7, 0.7, 1.1])
+def test_a_truck_that_fills_the_view_does_not_carry_the_pose(truck_speed):
+    closing = DRIVE.speed - truck_speed
+    passed = 2 + min(2.5 / closing, 4)
+
+    def change(t, cloud):
+        return behind_a_truck(cloud, 0.9 + closing * (passed - t)) if 1 < t < passed else cloud
+
+    run(unmapped(DRIVE), DRIVE, on_clouds(DRIVE, change)).assert_tracks(0.3)
+
+
+def test_slip_is_still_borne():
+    drive = replace(DRIVE, slips=((3.0, 4.0),))
+    run(unmapped(drive), drive).assert_tracks(0.3)
