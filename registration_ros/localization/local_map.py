@@ -39,8 +39,9 @@ class LocalMap:
         if self._scans >= _FIRST_SCANS and metres + 30 * surface.size * radians < 3 * surface.size:
             return
         self._T_map_last, self._scans, radius = T_map_base, self._scans + 1, _RADIUS * surface.size
-        points = deskewed(np.vstack([scan.points, scan.surplus]), velocity).T
-        points = se3.transform(T_map_base, points[np.einsum("ij,ij->i", points, points) < radius**2])
+        xyz = deskewed(np.vstack([scan.points, scan.surplus]), velocity)
+        near = np.einsum("ij,ij->j", xyz, xyz) < radius**2
+        points = (T_map_base[:3, :3] @ (xyz if near.all() else xyz[:, near]) + T_map_base[:3, 3:]).T  # faster by rows
         if surface.flat:
             points[:, 2] = 0
         surface.insert(points)
