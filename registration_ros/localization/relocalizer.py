@@ -22,6 +22,7 @@ from registration_ros.localization.verdict import Hint
 
 STEEPEST_TILT = math.radians(20)  # more than any ramp
 _PAUSE_NS, _LONGEST_PAUSE_NS = 200_000_000, 10**9  # between searches; it grows with each that fails
+_PAUSE_GROWTH_WITH_LEADER_NS = 25_000_000  # one more view may settle it
 _MOST_BACKLOG = 200
 _HINT_LIFE = 20.0  # metres, after which the odometry has spoiled it
 
@@ -71,7 +72,8 @@ class Relocalizer:
         elif scan.stamp_ns >= self._due_ns:
             backlog = deque([(scan, after_gap)], _MOST_BACKLOG)
             self._pending = _Pending(self._submit(self._search(scan)), self._trail.T_trail_base, backlog)
-            self._pause_ns = min(self._pause_ns + _PAUSE_NS, _LONGEST_PAUSE_NS)
+            growth_ns = _PAUSE_GROWTH_WITH_LEADER_NS if self._leader else _PAUSE_NS
+            self._pause_ns = min(self._pause_ns + growth_ns, _LONGEST_PAUSE_NS)
         if self._pending is None or not self._pending.future.done():
             return None
         pending, self._pending = self._pending, None
