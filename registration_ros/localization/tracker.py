@@ -87,15 +87,15 @@ class Tracker:
         if fit.fitness < 0.05 and points[:, RANGE].max() < _COVER * size:
             return None
         failed, self._long_gap = _failed(guess, fit), after_gap and seconds > _LONG_GAP
-        growing = self._integrity.walls is None
-        if growing and guess is wheels and (held := self._traffic.without_drag(motion, scan, guess, fit)):
-            fit, failed = held, False
-        elif failed or fit.fitness < 0.85 * self.fix.fit.fitness:
+        if failed or fit.fitness < 0.85 * self.fix.fit.fitness:
             # Slipping wheels spoil both the guess and the deskew, so try again without them, and look farther.
             again = guess if use_wheels else motion.by_momentum(scan, planar)
             refit = self._align(points, again, 4 * size if wheels else 16 * size)
             if refit.fitness > fit.fitness + (-0.01 if failed else 0.05):
                 guess, fit = again, refit
+        may_be_dragged = self._integrity.walls is None and not self._slipping
+        if wheels and may_be_dragged and (held := self._traffic.without_drag(motion, scan, wheels, fit)):
+            guess, fit, failed = wheels, held, False
         self._slipping = wheels is not None and (failed if guess is wheels else _failed(wheels, fit))
         jolted = after_gap or failed or self._slipping or guess.spread > 4 * size
         objection = self._integrity.objection(points, fit, seconds, jolted)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from registration_ros.geometry.se3 import compose, exp, invert, log
+from registration_ros.geometry.se3 import compose, exp, invert, log, separation
 from registration_ros.localization.motion import Motion, Prediction
 from registration_ros.localization.scan import Scan, is_narrow
 from registration_ros.registration.observability import weak_axes
@@ -41,7 +41,8 @@ class Traffic:
         self._wary_for = max(self._wary_for - seconds, 0.0)
         if not self._wary_for:
             return None
-        turned = miss[5] ** 2 > _DRAGGED * (wheels.covariance[5, 5] + _FIT_TURN_ERROR**2)
+        steered = separation(motion.T_map_base, wheels.T_map_base)[1]
+        turned = miss[5] ** 2 > _DRAGGED * ((_ROLLING_ERROR * steered) ** 2 + _FIT_TURN_ERROR**2)
         kept = np.array([0, 0, 1, 1, 1, not turned]) * (fit.unfixed.diagonal() < 0.15)
         both, unfixed = np.outer(kept, kept), np.diag(1.0 - kept)
         T, velocity = compose(wheels.T_map_base, exp(miss * kept)), wheels.prior.velocity
