@@ -72,8 +72,8 @@ class Integrity:
         """In units of what a truck that came into view could explain."""
         if jolted or self.walls is not None:
             return 0.5 if jolted else 1.0
-        # A truck can fill a camera's view. Without a prior map the pose cannot be found again, so it is kept.
-        return math.inf if is_narrow(points) else 4.0 if self._scans <= 5 else 1.0
+        # A truck can fill a camera's view, and without a prior map a lost pose is seldom found again.
+        return 4.0 if self._scans <= 5 else 2.0 if is_narrow(points) else 1.0
 
 
 @kernel

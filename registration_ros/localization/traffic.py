@@ -28,13 +28,14 @@ class Traffic:
 
     def without_drag(self, motion: Motion, scan: Scan, wheels: Prediction, fit: Fit) -> Fit | None:
         """The fit with the wheels' position in place of its own, or None if its own can be believed."""
-        if fit.fitness < 0.5 or motion.spinning or not motion.twist_known:
+        if (fit.fitness < 0.5 and not self._wary_for) or motion.spinning or not motion.twist_known:
             return None
         poses, seconds = (wheels.T_map_base, fit.T_target_source), motion.seconds_to(scan)
         rolled, moved = (math.dist(T[:3, 3], motion.T_map_base[:3, 3]) for T in poses)
         miss = log(compose(invert(wheels.T_map_base), fit.T_target_source))
         # Not the wheels' learned noise: that comes from the fits, so a slow drag would teach it to bear a fast one.
-        dragged = miss[:2] @ miss[:2] > _DRAGGED * ((_ROLLING_ERROR * rolled) ** 2 + (_FIT_ERROR * self._cell) ** 2)
+        rolling = _ROLLING_ERROR**2 + wheels.covariance[6, 6]  # with the doubt in their scale
+        dragged = miss[:2] @ miss[:2] > _DRAGGED * (rolling * rolled**2 + (_FIT_ERROR * self._cell) ** 2)
         collided = not self._wary_for and moved < 0.2 * rolled  # a dead stop out of the blue
         if dragged and not collided and is_narrow(scan.points):
             self._wary_for = _CLEAR_AFTER + seconds

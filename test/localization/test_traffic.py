@@ -16,11 +16,11 @@ CAMERA = depth_camera()
 DRIVE = Drive(HALL, 7, (CAMERA,), start=3.0)
 
 
-def behind_a_truck(cloud, gap):
-    """The cloud, with the 1.8 m wide back of a truck `gap` metres ahead of the camera."""
+def behind_a_truck(cloud, gap, aside):
+    """The cloud, with the 1.8 m wide back of a truck `gap` metres ahead of the camera and `aside` to its left."""
     rays = cloud.points[:, :3] @ se3.from_xyz_rpy(CAMERA.mount)[:3, :3].T
     share = gap / rays[:, 0]
-    hidden = (share < 1) & (np.abs(share * rays[:, 1]) < 0.9)
+    hidden = (share < 1) & (np.abs(share * rays[:, 1] - aside) < 0.9)
     points = cloud.points.copy()
     points[hidden, :3] *= share[hidden, None]
     return cloud._replace(points=points)
@@ -33,10 +33,10 @@ def unmapped(drive):
 @pytest.mark.parametrize("truck_speed", [-0.7, 0.7, 1.1])
 def test_a_truck_that_fills_the_view_does_not_carry_the_pose(truck_speed):
     closing = DRIVE.speed - truck_speed
-    passed = 2 + min(2.5 / closing, 4)
+    turns_off = 2 + min(2.5 / closing, 4)
 
-    def change(t, cloud):
-        return behind_a_truck(cloud, 0.9 + closing * (passed - t)) if 1 < t < passed else cloud
+    def change(t, cloud):  # it cuts in, is caught up with, and turns off
+        return behind_a_truck(cloud, 0.9 + closing * max(turns_off - t, 0), 1.5 * max(2.5 - t, t - turns_off, 0))
 
     run(unmapped(DRIVE), DRIVE, on_clouds(DRIVE, change)).assert_tracks(0.3)
 
@@ -44,3 +44,11 @@ def test_a_truck_that_fills_the_view_does_not_carry_the_pose(truck_speed):
 def test_slip_is_still_borne():
     drive = replace(DRIVE, slips=((3.0, 4.0),))
     run(unmapped(drive), drive).assert_tracks(0.3)
+
+
+@pytest.mark.parametrize("metres", [1.0, 2.4, 23.0])
+def test_a_kidnapping_is_not_taken_for_a_truck(metres):
+    drive = replace(DRIVE, seconds=5, kidnaps=((4.0, metres),))
+    outcome = run(unmapped(drive), drive)
+    assert not outcome.between(4.0).estimates[0].state.trusted
+    assert outcome.score().wrong == 0
