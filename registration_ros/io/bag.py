@@ -16,7 +16,7 @@ from registration_ros.io.storage import mcap_file, ros1_file, sqlite_file
 from registration_ros.io.storage.base import END, Message, Storage, Topic, in_time_order
 from registration_ros.io.storage.zstd import zstd
 
-_READERS = {
+_READERS: dict[bytes, type[Storage]] = {
     mcap_file.MAGIC: mcap_file.McapFile,
     ros1_file.MAGIC: ros1_file.Ros1File,
     sqlite_file.MAGIC: sqlite_file.SqliteFile,

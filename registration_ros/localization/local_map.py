@@ -41,7 +41,7 @@ class LocalMap:
         self._T_map_last, self._scans, radius = T_map_base, self._scans + 1, _RADIUS * surface.size
         xyz = deskewed(np.vstack([scan.points, scan.surplus]), velocity)
         near = np.einsum("ij,ij->j", xyz, xyz) < radius**2
-        points = (T_map_base[:3, :3] @ (xyz if near.all() else xyz[:, near]) + T_map_base[:3, 3:]).T  # faster by rows
+        points = se3.transform(T_map_base, (xyz if near.all() else xyz[:, near]).T)
         if surface.flat:
             points[:, 2] = 0
         surface.insert(points)

@@ -53,6 +53,7 @@ def linearize(
     for i in range(n):  # a gather of its own, so that its cache misses overlap
         model[ROW_TILT, i], model[ROW_MATCHED, i] = patches[max(found[i], 0), TILT], found[i] >= 0
     # Each later loop writes few rows, since one that writes many is not vectorized.
+    # The rows that `weigh` fills serve as scratch until then.
     variance, thickness, sensed = model[ROW_VARIANCE], model[ROW_RESIDUAL], model[ROW_WEIGHT]
     for i in range(n):
         patch, matched = np.uint32(max(found[i], 0)), model[ROW_MATCHED, i]

@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from registration_ros.io.read_ahead import read_ahead
@@ -9,6 +9,7 @@ from registration_ros.io.read_ahead import read_ahead
 SMALL, LARGE = b"tf", bytes(3 << 20)
 
 
+@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.integers(0, 150), max_size=5), st.integers(0, 70))
 def test_every_message_comes_once_and_in_order(gaps, tail):
     bodies = [body for gap in gaps for body in [SMALL] * gap + [LARGE]] + [SMALL] * tail

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ class Topic(NamedTuple):
     ros1: bool
 
 
-class Storage:
+class Storage(ABC):
     """One file of a bag. `report` is told of any damage."""
 
     def __init__(self, path: Path, report: Callable[[str], None]) -> None:
@@ -31,10 +32,11 @@ class Storage:
         self.topics: list[Topic] = []
         self.start_ns, self.end_ns = END, 0
 
+    @abstractmethod
     def messages(self, names: Collection[str], start_ns: int, stop_ns: int) -> Iterator[Message]:
-        raise NotImplementedError
+        """Those of these topics from `start_ns` until before `stop_ns`, in time order."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027, since it is optional
         """Most readers hold their file only while they give messages, since a bag may have thousands."""
 
     def _add_topic(self, name: str, kind: str, count: int, ros1: bool) -> None:
