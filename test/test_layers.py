@@ -12,6 +12,7 @@ LAYERS = [  # from the bottom up; those on one line do not import each other
     "errors cache",
     "config jit",
     "geometry",
+    "fitting",
     "registration",
     "localization",
     "mapping",

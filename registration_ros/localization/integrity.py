@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
+from registration_ros.fitting.surface_icp import Fit
+from registration_ros.fitting.sweep import LEVEL
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import is_narrow
-from registration_ros.registration.surface_icp import Fit
-from registration_ros.registration.sweep import LEVEL
 
 _RAYS = np.arange(48)
 _MEMORY = 15  # scans for which something unmapped is remembered

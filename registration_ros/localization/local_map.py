@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.messages import Cloud
 from registration_ros.localization.scan import Scan
-from registration_ros.registration.surface_icp import deskewed
 
 _RADIUS = 400  # cells
 _MOST_PATCHES = 600_000

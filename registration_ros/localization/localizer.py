@@ -13,6 +13,7 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate, State, Status
 from registration_ros.localization.faults import Faults
@@ -26,7 +27,6 @@ from registration_ros.localization.scan import Scan, Sweep, prepare
 from registration_ros.localization.search import Result, Search
 from registration_ros.localization.tracker import Fix, Tracker
 from registration_ros.localization.verdict import Hint
-from registration_ros.registration.surface_icp import Fit
 
 _FEWEST_POINTS = 30
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.surface_icp import Fit, Prior
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, kernel, whole
 from registration_ros.localization.scan import FASTEST, Scan
-from registration_ros.registration.surface_icp import Fit, Prior
 
 SURPRISE = 50.0  # squared deviations past which a prediction has failed
 _WHEEL_DOUBT = (0.03**2, 0.05**2, 0.01**2)  # variances of the three errors before anything is learned

@@ -9,11 +9,11 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.fitting.sweep import Volume
 from registration_ros.geometry.patches import plane_labels
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
-from registration_ros.registration.sweep import Volume
 
 FORMAT = 5  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load

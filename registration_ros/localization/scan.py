@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.plane_model import RANGE, TIME
 from registration_ros.geometry import filters
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.se3 import compose, invert, log
 from registration_ros.jit import kernel, leaf, single, whole
 from registration_ros.localization.messages import Cloud
-from registration_ros.registration.plane_model import RANGE, TIME
 
 _PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
 FASTEST = 70.0  # m/s

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.sweep import sweep
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.prior_map import PriorMap
@@ -16,7 +17,6 @@ from registration_ros.localization.verdict import GOOD_FIT, HINT_METRES, LEAD, H
 from registration_ros.localization.verifier import Candidate, screen, weigh
 from registration_ros.registration.fpfh import describe
 from registration_ros.registration.ransac import propose
-from registration_ros.registration.sweep import sweep
 
 _PROPOSALS, _HEAT_POINTS = 96, 1200
 _UPRIGHT, _UPSIDE_DOWN = np.eye(4), np.diag([1.0, -1.0, -1.0, 1.0])

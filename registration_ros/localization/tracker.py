@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.observability import AXES
+from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, noise_bin
+from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.geometry.se3 import compose, from_xyz_rpy, invert, log, to_xyz_rpy
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
@@ -16,9 +19,6 @@ from registration_ros.localization.motion import SURPRISE, Motion, Prediction, i
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 from registration_ros.localization.traffic import Traffic
-from registration_ros.registration.observability import AXES
-from registration_ros.registration.plane_model import NOISE_BINS, RANGE, noise_bin
-from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
 
 _HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
 _MOMENTUM_LASTS = 0.5  # seconds, after which even slipping wheels are the better guess

@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
+from registration_ros.fitting.observability import weak_axes
+from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry.se3 import compose, exp, invert, log, separation
 from registration_ros.localization.motion import Motion, Prediction
 from registration_ros.localization.scan import Scan, is_narrow
-from registration_ros.registration.observability import weak_axes
-from registration_ros.registration.surface_icp import Fit
 
 _ROLLING_ERROR = 0.02  # share of a step
 _FIT_ERROR, _FIT_TURN_ERROR = 0.05, 0.002  # cells, radians

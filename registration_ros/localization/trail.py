@@ -6,11 +6,11 @@ from collections import deque
 
 import numpy as np
 
+from registration_ros.fitting.plane_model import TIME
+from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxelize
 from registration_ros.localization.scan import Scan
-from registration_ros.registration.plane_model import TIME
-from registration_ros.registration.surface_icp import deskewed
 
 _KEYFRAMES, _QUERY_POINTS = 24, 5000
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.fitting.sweep import LEVEL
 from registration_ros.geometry import se3
 from registration_ros.geometry.rays import OTHER, WALL
 from registration_ros.geometry.voxels import voxelize
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
-from registration_ros.registration.sweep import LEVEL
 
 _GOODS = 0.3  # the vote of a point on something that may have moved; one on a wall has 1
 _SCREENING_POINTS = 400

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.fitting.sweep import LEVEL
 from registration_ros.geometry import se3
 from registration_ros.geometry.rays import CLEAR
 from registration_ros.geometry.surface import Surface
@@ -18,8 +20,6 @@ from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.search import Search
 from registration_ros.localization.verdict import contenders
 from registration_ros.mapping.keyframes import Submap
-from registration_ros.registration.surface_icp import Fit, align, loose_prior, usual_noise
-from registration_ros.registration.sweep import LEVEL
 
 _TARGET_POINTS, _QUERY_POINTS = 60_000, 4000
 _ICP_REACH = 8  # cells; a larger drift takes a search

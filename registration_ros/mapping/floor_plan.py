@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.floor import floor_heights
 from registration_ros.jit import kernel
 from registration_ros.mapping.fusion import Placed
-from registration_ros.registration.floor import floor_heights
 
 OBSTACLE_HEIGHTS = (0.15, 2.0)  # above the floor
 _MOST_CELLS = 100_000_000

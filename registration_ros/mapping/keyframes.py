@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.plane_model import RANGE
+from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.scan import Scan
-from registration_ros.registration.plane_model import RANGE
-from registration_ros.registration.surface_icp import deskewed
 
 _FARTHEST = 500  # cells; past it, a pose's small error in heading smears a point over several
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.plane_model import RANGE
+from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate
 from registration_ros.localization.local_map import LocalMap, local_resolution
@@ -18,8 +20,6 @@ from registration_ros.localization.scan import Scan
 from registration_ros.mapping.closure import Scale
 from registration_ros.mapping.graph import Graph
 from registration_ros.mapping.keyframes import Keyframe, Submap
-from registration_ros.registration.plane_model import RANGE
-from registration_ros.registration.surface_icp import Fit
 
 _KEYFRAMES = 28  # in a submap
 _FIRST_SCANS = 5  # are all kept, so that a vehicle at rest gives a map too

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from registration_ros.fitting.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.registration.evidence import Evidence, weigh
 from registration_ros.registration.matching import subset
 from registration_ros.registration.metrics import point_error
 from registration_ros.registration.prepared import Pair, Prepared
-from registration_ros.registration.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.registration.verdict import judge
 
 _APART = 2.0  # voxels, RMS, between poses that are rivals

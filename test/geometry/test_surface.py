@@ -5,11 +5,11 @@ import pytest
 from scipy.spatial import cKDTree
 
 from registration_ros.errors import InputError
+from registration_ros.fitting.plane_model import TIME
+from registration_ros.fitting.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.rays import CLEAR, OTHER, WALL
 from registration_ros.geometry.surface import Surface
-from registration_ros.registration.plane_model import TIME
-from registration_ros.registration.surface_icp import align, as_source, loose_prior, usual_noise
 
 SIZE, HALF = 0.1, np.array([4.03, 3.02, 1.54])
 

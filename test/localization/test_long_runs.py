@@ -8,12 +8,12 @@ import pytest
 from drive_rig import HALL, messages, prior_of
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.surface_icp import as_source
 from registration_ros.geometry import se3
 from registration_ros.localization.local_map import LocalMap
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.scan import Scan
-from registration_ros.registration.surface_icp import as_source
 from registration_ros.simulation.drive import Drive
 
 

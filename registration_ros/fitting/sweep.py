@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from registration_ros.fitting.floor import floor_heights
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
-from registration_ros.registration.floor import floor_heights
 
 LEVEL = 0.8  # a normal with more than this in z is of a floor or a ceiling, which fit wherever the vehicle is
 _MARGIN = 64  # cells: the farthest that a point counts, and so the volume's empty border

@@ -11,13 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from registration_ros.geometry.cells import nearest
-from registration_ros.geometry.se3 import compose, exp, invert, log
-from registration_ros.geometry.small_matrices import congruent, corner, inverse
-from registration_ros.geometry.surface import Surface
-from registration_ros.jit import inner, kernel, leaf, single, whole
-from registration_ros.registration.observability import weak_axes, weak_projector
-from registration_ros.registration.plane_model import (
+from registration_ros.fitting.observability import weak_axes, weak_projector
+from registration_ros.fitting.plane_model import (
     NOISE_BINS,
     ROW_RESIDUAL,
     ROW_TILT,
@@ -31,6 +26,11 @@ from registration_ros.registration.plane_model import (
     shared_error,
     weigh,
 )
+from registration_ros.geometry.cells import nearest
+from registration_ros.geometry.se3 import compose, exp, invert, log
+from registration_ros.geometry.small_matrices import congruent, corner, inverse
+from registration_ros.geometry.surface import Surface
+from registration_ros.jit import inner, kernel, leaf, single, whole
 
 _MOST_ITERATIONS = 40
 
