@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 from registration_ros.errors import InputError
 
 Group = TypeVar("Group", bound="SettingsGroup")
+_TRUTH = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(
+    ("false", "no", "n", "off"), False
+)  # as in ROS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +43,12 @@ class Definition:
 
 
 def _scalar(name: str, value: Any, kind: type) -> Any:
-    if kind in (bool, str):
-        if isinstance(value, kind):
-            return value
+    if kind is bool:
+        if str(value).lower() in _TRUTH:
+            return _TRUTH[str(value).lower()]
+    elif kind is str:
+        if isinstance(value, str) or type(value) is int:  # not a float: `ros2 param set` has made 1.1 of 1.10
+            return str(value)
     elif not isinstance(value, bool):
         try:
             number = float(value)  # also text, since YAML reads 1e-3 as text
@@ -50,8 +56,16 @@ def _scalar(name: str, value: Any, kind: type) -> Any:
             number = math.nan
         if math.isfinite(number) and (kind is float or number.is_integer()):
             return kind(number)
-    wanted = {bool: "true or false", str: "text", int: "a whole number", float: "a number"}[kind]
+    wanted = {bool: "true or false", str: "text in quotes", int: "a whole number", float: "a number"}[kind]
     raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+def definition_of(name: str, known: Mapping[str, Definition]) -> Definition:
+    if name not in known:
+        close = difflib.get_close_matches(str(name).lower(), known, 1)
+        remedy = f"did you mean {close[0]}?" if close else "docs/parameters.md lists the known ones"
+        raise InputError(f"unknown setting {name}; {remedy}")
+    return known[name]
 
 
 def setting(default: Any, help: str, limits: tuple[float, float] | None = None, **more: Any) -> Any:
@@ -73,8 +87,5 @@ class SettingsGroup:
     def updated(self: Group, values: Mapping[str, Any]) -> Group:
         known = self.definitions()
         for name in values:
-            if name not in known:
-                close = difflib.get_close_matches(str(name).lower(), known, 1)
-                remedy = f"did you mean {close[0]}?" if close else "docs/parameters.md lists the known ones"
-                raise InputError(f"unknown setting {name}; {remedy}")
+            definition_of(name, known)
         return dataclasses.replace(self, **values)

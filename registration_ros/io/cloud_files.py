@@ -110,7 +110,7 @@ def write_cloud(path: str | Path, points: np.ndarray) -> None:
         raise InputError(f"cannot write {path}; end its name with .pcd, .ply or .xyz")
     if points.ndim != 2 or points.shape[1] != 3:
         raise InputError(f"points have shape {points.shape}; give N x 3")
-    reach = max(np.nanmax(points, initial=0), -np.nanmin(points, initial=0))
+    reach = max(np.fmax.reduce(points, None, initial=0), -np.fmin.reduce(points, None, initial=0))
     size, kind = (4, "float") if reach < _FLOAT32_REACH else (8, "double")
     with atomic_write(path) as file:
         if suffix == ".xyz":

@@ -15,6 +15,8 @@ SMALL_FILE = 1 << 20
 @contextlib.contextmanager
 def reading(path: str | Path, largest: int) -> Iterator[Path]:
     """The path of a file of at most `largest` bytes. Failures to read it within the block become InputError."""
+    if not str(path).strip():
+        raise InputError("a file's path is empty; if it comes from a variable, set that")
     try:
         file = Path(path).expanduser()
         size = file.stat().st_size
@@ -27,18 +29,26 @@ def reading(path: str | Path, largest: int) -> Iterator[Path]:
         raise InputError(f"cannot read {path}: {error.strerror or error}; check the path and the file") from None
 
 
+@contextlib.contextmanager
+def parsing_yaml(source: str | Path) -> Iterator[None]:
+    """A parser's errors within the block become InputError."""
+    import yaml
+
+    try:
+        yield
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where, problem = f" at line {mark.line + 1}" if mark else "", getattr(error, "problem", "save it as UTF-8")
+        raise InputError(
+            f"{source} is not valid YAML{where} ({problem}); indent with spaces, and start a title with #"
+        ) from None
+
+
 def read_yaml(path: str | Path) -> dict[Any, Any]:
     import yaml
 
-    with reading(path, SMALL_FILE) as file:
-        try:
-            content = yaml.safe_load(file.read_bytes())
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
-            mark = getattr(error, "problem_mark", None)
-            where, problem = f" at line {mark.line + 1}" if mark else "", getattr(error, "problem", "save it as UTF-8")
-            raise InputError(
-                f"{path} is not valid YAML{where} ({problem}); indent with spaces, and start a title with #"
-            ) from None
+    with reading(path, SMALL_FILE) as file, parsing_yaml(path):
+        content = yaml.safe_load(file.read_bytes())
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold `name: value` lines, with a space after each colon")
     return content or {}
