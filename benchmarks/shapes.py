@@ -13,6 +13,7 @@ from registration_ros.geometry import se3
 from registration_ros.geometry.depth import depth_to_points
 
 Pair = tuple[np.ndarray, np.ndarray, np.ndarray]  # source, target, T_target_source
+CAMERA, WIDE_CAMERA = (200.0, 200.0, 79.5, 59.5), (110.0, 110.0, 79.5, 59.5)  # fx, fy, cx, cy
 
 
 def random_pose(random: np.random.Generator, reach: float = 1.0) -> np.ndarray:
@@ -39,18 +40,54 @@ def object_views(random: np.random.Generator, azimuths: Sequence[float]) -> list
         mesh.create_sphere(0.18, 40).translate((0.25, 0.1, 0.1)),
         mesh.create_cylinder(0.08, 0.7, 40).translate((0.45, -0.3, 0.0)),
     ]
+    poses = [se3.from_xyz_rpy([0, 0, 0, -math.pi / 2 - random.uniform(0.3, 0.6), 0, azimuth]) for azimuth in azimuths]
+    for T in poses:
+        T[:3, 3] = -2.2 * T[:3, 2]
+    images = depth_images(parts, poses, CAMERA)
+    return [
+        (depth_to_points(depth + random.normal(0, 0.005, depth.shape), *CAMERA), T)
+        for depth, T in zip(images, poses, strict=True)
+    ]
+
+
+def depth_images(parts: Sequence[Any], poses: Sequence[np.ndarray], camera: Sequence[float]) -> list[np.ndarray]:
+    """Open3D meshes as an exact 160 x 120 camera sees them from each T_scene_camera."""
+    import open3d as o3d
+
     scene = o3d.t.geometry.RaycastingScene()
     for part in parts:
         scene.add_triangles(o3d.t.geometry.TriangleMesh.from_legacy(part))
-    camera = (200.0, 200.0, 79.5, 59.5)
-    rays, views = depth_to_points(np.ones((120, 160)), *camera), []
-    for azimuth in azimuths:
-        T = se3.from_xyz_rpy([0, 0, 0, -math.pi / 2 - random.uniform(0.3, 0.6), 0, azimuth])
-        T[:3, 3] = -2.2 * T[:3, 2]
+    rays, images = depth_to_points(np.ones((120, 160)), *camera), []
+    for T in poses:
         cast = np.hstack([np.broadcast_to(T[:3, 3], rays.shape), rays @ T[:3, :3].T]).astype(np.float32)
-        depth = scene.cast_rays(o3d.core.Tensor.from_numpy(cast))["t_hit"].numpy().reshape(120, 160)
-        views.append((depth_to_points(depth + random.normal(0, 0.005, depth.shape), *camera), T))
-    return views
+        images.append(scene.cast_rays(o3d.core.Tensor.from_numpy(cast))["t_hit"].numpy().reshape(120, 160))
+    return images
+
+
+def room_images(random: np.random.Generator, turn: float, step: float) -> Pair:
+    """Two depth images of a furnished room, from WIDE_CAMERA, `turn` radians and `step` metres apart."""
+    import open3d as o3d
+
+    mesh: Any = o3d.geometry.TriangleMesh
+    parts = [mesh.create_box(6, 5, 2.8).translate((-3, -2.5, 0))]
+    for bearing in random.uniform(0, 2 * math.pi, 30):
+        sides, distance = random.uniform(0.2, (0.9, 0.9, 1.5)), random.uniform(1.8, 2.8)
+        kinds = mesh.create_box(*sides), mesh.create_cylinder(sides[0] / 2, sides[2]), mesh.create_sphere(sides[2] / 3)
+        part = kinds[random.choice(3, p=(0.6, 0.25, 0.15))].translate((distance, 0, sides[2] / 2), relative=False)
+        part.rotate(Rotation.from_euler("z", random.uniform(0, math.pi)).as_matrix())
+        parts.append(part.transform(se3.from_xyz_rpy([0, 0, 0, 0, 0, bearing])))
+    heading, aside = random.uniform(0, 2 * math.pi, 2)
+    poses = [
+        se3.from_xyz_rpy([k * step * math.cos(aside), k * step * math.sin(aside), 1.4, -1.9, 0, heading + k * turn])
+        for k in (0.5, -0.5)
+    ]
+    source, target = (z + random.normal(0, 0.0015, z.shape) * z**2 for z in depth_images(parts, poses, WIDE_CAMERA))
+    return source, target, se3.invert(poses[1]) @ poses[0]
+
+
+def room_pair(random: np.random.Generator) -> Pair:
+    source, target, T = room_images(random, random.uniform(0.1, 0.4), 0.5)
+    return depth_to_points(source, *WIDE_CAMERA), depth_to_points(target, *WIDE_CAMERA), T
 
 
 def object_pair(random: np.random.Generator) -> Pair:

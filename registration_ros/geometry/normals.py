@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from registration_ros.errors import InputError
-from registration_ros.geometry.neighbours import kd_tree
+from registration_ros.geometry.neighbours import close_pairs, unsigned
 from registration_ros.geometry.patches import plane_of
 from registration_ros.geometry.voxels import as_rows
 from registration_ros.jit import kernel
@@ -21,7 +21,7 @@ def estimate_normals(points: np.ndarray, radius: float, viewpoint: Sequence[floa
     points = as_rows(points)
     if not radius > 0 or not np.isfinite(points).all():
         raise InputError("normals need finite points and a positive radius")
-    normals = normals_from_pairs(points, kd_tree(points).query_pairs(radius, output_type="ndarray"), radius)
+    normals = normals_from_pairs(points, close_pairs(points, radius), radius)
     if viewpoint is not None:
         normals[np.einsum("ij,ij->i", normals, np.asarray(viewpoint, float) - points) < 0] *= -1
     return normals
@@ -41,7 +41,7 @@ def normals_from_pairs(points: np.ndarray, pairs: np.ndarray, radius: float) -> 
 def _fit_normals(points: np.ndarray, pairs: np.ndarray, radius: float, sums: np.ndarray, normals: np.ndarray) -> None:
     scale = 1.0 / radius
     for n in range(len(pairs)):
-        i, j = pairs[n, 0], pairs[n, 1]
+        i, j = unsigned(pairs[n, 0]), unsigned(pairs[n, 1])
         x, y = (points[j, 0] - points[i, 0]) * scale, (points[j, 1] - points[i, 1]) * scale
         z = (points[j, 2] - points[i, 2]) * scale
         # Far pairs count for little, so they decide only where near ones are few or in a line, as on a LiDAR's ring.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from registration_ros.errors import InputError
-from registration_ros.geometry.neighbours import kd_tree
+from registration_ros.geometry.neighbours import close_pairs, kd_tree, unsigned
 from registration_ros.geometry.normals import normals_from_pairs
 from registration_ros.geometry.voxels import as_rows, voxel_centroids
 from registration_ros.jit import kernel, leaf
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _BINS = 11
 _NORMAL_RADIUS, _FEATURE_RADIUS = 2.0, 5.0  # in voxels
+_MOST_PAIRS = 100  # for each keypoint: a surface gives about 50, and a filled volume 260
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Features:
 def describe(points: np.ndarray, voxel: float) -> Features:
     """One keypoint a voxel, less those too isolated to have a normal. There may be none."""
     keypoints = voxel_centroids(points, voxel)
-    pairs = kd_tree(keypoints).query_pairs(_FEATURE_RADIUS * voxel, output_type="ndarray")
+    pairs = close_pairs(keypoints, _FEATURE_RADIUS * voxel, _MOST_PAIRS)
     normals = normals_from_pairs(keypoints, pairs, _NORMAL_RADIUS * voxel)
     own = np.zeros((len(keypoints), 3 * _BINS), np.float32)
     _count_angles(keypoints, normals, pairs, own)
@@ -68,7 +69,7 @@ def _count_angles(points: np.ndarray, normals: np.ndarray, pairs: np.ndarray, hi
     for first in range(0, len(pairs), size):
         count = min(size, len(pairs) - first)
         for n in range(count):
-            i, j = np.uint64(pairs[first + n, 0]), np.uint64(pairs[first + n, 1])
+            i, j = unsigned(pairs[first + n, 0]), unsigned(pairs[first + n, 1])
             for k in range(3):
                 batch[k, n], batch[3 + k, n], batch[6 + k, n] = (
                     normals[i, k],
@@ -78,13 +79,13 @@ def _count_angles(points: np.ndarray, normals: np.ndarray, pairs: np.ndarray, hi
         _darboux(batch)
         for n in range(count):
             for end in range(2):
-                i = np.uint64(pairs[first + n, end])
+                i = unsigned(pairs[first + n, end])
                 for k in range(3):
                     place = batch[9 + 3 * end + k, n]
-                    low = np.uint64(np.int32(place))
+                    low = unsigned(np.int32(place))
                     share = batch[15, n] * (place - f(np.int32(place)))
-                    histograms[i, np.uint64(k * _BINS) + low] += batch[15, n] - share
-                    histograms[i, np.uint64(k * _BINS + 1) + low] += share
+                    histograms[i, unsigned(k * _BINS) + low] += batch[15, n] - share
+                    histograms[i, unsigned(k * _BINS + 1) + low] += share
 
 
 @leaf
@@ -123,7 +124,7 @@ def _place(value: Any) -> Any:
 @kernel
 def _add_neighbours(points: np.ndarray, pairs: np.ndarray, voxel: float, own: np.ndarray, around: np.ndarray) -> None:
     for n in range(len(pairs)):
-        i, j = pairs[n, 0], pairs[n, 1]
+        i, j = unsigned(pairs[n, 0]), unsigned(pairs[n, 1])
         dx, dy, dz = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
         weight = np.float32(voxel / max(math.sqrt(dx * dx + dy * dy + dz * dz), 0.5 * voxel))
         for k in range(own.shape[1]):  # a constant count would be unrolled, and then not vectorized

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,10 +33,14 @@ def match(source: Features, target: Features, mutual: bool = True, limit: int | 
 def match_elsewhere(source: Features, target: Features, T: np.ndarray, apart: float, limit: int) -> np.ndarray:
     """For `limit` source keypoints, the nearest descriptor that lies farther than `apart` from where T puts them."""
     chosen = subset(len(source.points), limit)
-    barred = target.tree.query_ball_point(se3.transform(T, source.points[chosen]), apart, return_sorted=False)
-    queries = np.repeat(np.arange(len(chosen)), [len(rows) for rows in barred])
-    pairs = np.array([queries, np.fromiter(itertools.chain.from_iterable(barred), np.int64)])
-    return np.column_stack([chosen, _nearest(source.descriptors[chosen], target.descriptors, pairs)])
+    centre = target.points.mean(axis=0)
+    expected, places = se3.transform(T, source.points[chosen]) - centre, target.points - centre
+
+    def barred(queries: slice, rows: slice) -> np.ndarray:
+        a, b = expected[queries], places[rows]
+        return 2 * a @ b.T - (b * b).sum(axis=1) > (a * a).sum(axis=1, keepdims=True) - apart**2
+
+    return np.column_stack([chosen, _nearest(source.descriptors[chosen], target.descriptors, barred)])
 
 
 def subset(count: int, limit: int) -> np.ndarray:
@@ -43,7 +48,12 @@ def subset(count: int, limit: int) -> np.ndarray:
     if count <= limit:
         return np.arange(count)
     edges = np.arange(limit + 1) * count // limit
-    return edges[:-1] + (np.random.default_rng(0).random(limit) * np.diff(edges)).astype(np.int64)
+    return edges[:-1] + (_jitter(limit) * (edges[1:] - edges[:-1])).astype(np.int64)
+
+
+@functools.lru_cache(32)
+def _jitter(count: int) -> np.ndarray:
+    return np.random.default_rng(0).random(count)
 
 
 def matched_points(source: np.ndarray, target: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -76,8 +86,10 @@ def tuple_test(
     return passed[:limit].ravel()
 
 
-def _nearest(queries: np.ndarray, rows: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
-    """By matrix products, which beat a tree in this many dimensions. `barred` has columns of (query, row) to skip."""
+def _nearest(
+    queries: np.ndarray, rows: np.ndarray, barred: Callable[[slice, slice], np.ndarray] | None = None
+) -> np.ndarray:
+    """By matrix products, which beat a tree in this many dimensions. `barred` marks the pairs to skip."""
     queries = np.column_stack([queries, np.ones(len(queries), np.float32)])
     best, nearest = np.full(len(queries), -np.inf, np.float32), np.zeros(len(queries), np.int64)
     for first in range(0, len(rows), _BLOCK):
@@ -86,9 +98,7 @@ def _nearest(queries: np.ndarray, rows: np.ndarray, barred: np.ndarray | None = 
         for start in range(0, len(queries), 128):
             scores = queries[start : start + 128] @ columns
             if barred is not None:
-                query, row = barred[0] - start, barred[1] - first
-                here = (query >= 0) & (query < len(scores)) & (row >= 0) & (row < len(block))
-                scores[query[here], row[here]] = -np.inf
+                scores[barred(slice(start, start + 128), slice(first, first + _BLOCK))] = -np.inf
             top = scores.argmax(axis=1)
             score = scores[np.arange(len(top)), top]
             better = np.flatnonzero(score > best[start : start + 128])

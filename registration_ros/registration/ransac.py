@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from registration_ros.geometry.distinct import distinct
 from registration_ros.jit import kernel, leaf
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.kabsch import fit_pairs
@@ -33,15 +34,15 @@ def propose(
     rows = match(source, target, mutual=False, limit=matches)
     voxel = max(source.voxel, target.voxel)
     paired = source.points[rows[:, 0]], target.points[rows[:, 1]]
-    poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(4 * count, 48) if dense else count, seed)
+    poses, inliers = ransac(*paired, _TOLERANCE * voxel, max(3 * count, matches // 32) if dense else count, seed)
     if not len(poses):
         return []
     if count > 1 and inliers[0] > 0.3 * len(rows):
         # Copies of one cloud match point for point, which would hide every symmetry.
-        rows = match_elsewhere(source, target, poses[0], 3 * voxel, 400)
+        rows = match_elsewhere(source, target, poses[0], 3 * voxel, matches // 3)
         others, votes = ransac(source.points[rows[:, 0]], target.points[rows[:, 1]], _TOLERANCE * voxel, 16, seed)
         poses, inliers = np.vstack([poses, others]), np.concatenate([inliers, votes])
-    sample = source.points[subset(len(source.points), 128)]
+    sample = source.points[subset(len(source.points), max(matches // 12, 64))]
     distances = target.tree.query(_move(poses, sample), distance_upper_bound=2 * voxel)[0]
     overlap = np.maximum(1 - (distances / (2 * voxel)) ** 2, 0).mean(axis=1)
     order = np.argsort(-(overlap**2 * np.sqrt(inliers) if dense else inliers), kind="stable")
@@ -80,22 +81,6 @@ def ransac(
     poses = poses[order]
     poses[:, :3, 3] += target_centre - poses[:, :3, :3] @ source_centre
     return poses, inliers[order]
-
-
-def distinct(poses: np.ndarray, points: np.ndarray, apart: float, count: int) -> list[int]:
-    """The first `count` poses that each put the points more than `apart`, RMS, from where earlier ones do."""
-    centre = points.mean(axis=0)
-    variances, axes = np.linalg.eigh((points - centre).T @ (points - centre) / len(points))
-    # Distance between these 12 numbers is the RMS distance between the moved clouds.
-    spread = np.vstack([np.column_stack([axes * np.sqrt(np.maximum(variances, 0)), centre]), [0, 0, 0, 1]])
-    places = (poses[:, :3].reshape(-1, 4) @ spread).reshape(-1, 12)
-    places -= places[:1]
-    squares, free, chosen = np.einsum("ij,ij->i", places, places), np.ones(len(poses), bool), list[int]()
-    while len(chosen) < count and free.any():
-        chosen.append(int(free.argmax()))
-        free &= squares - places @ (2 * places[chosen[-1]]) > apart**2 - squares[chosen[-1]]
-        free[chosen[-1]] = False
-    return chosen
 
 
 def _move(poses: np.ndarray, points: np.ndarray) -> np.ndarray:

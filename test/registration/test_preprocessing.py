@@ -6,6 +6,8 @@ from scipy.spatial.distance import cdist
 from registration_ros import InputError
 from registration_ros.geometry import filters, se3
 from registration_ros.geometry.depth import depth_to_points
+from registration_ros.geometry.distinct import distinct
+from registration_ros.geometry.neighbours import close_pairs
 from registration_ros.geometry.normals import estimate_normals
 from registration_ros.geometry.voxels import voxel_centroids, voxelize
 
@@ -34,6 +36,26 @@ def test_outlier_filters_match_brute_force():
     spacing = distances[:, 1:9].mean(axis=1)
     assert np.array_equal(filters.radius_inliers(points, 0.4), distances[:, 2] < 0.4)
     assert np.array_equal(filters.statistical_inliers(points, 1.0), spacing < spacing.mean() + spacing.std())
+
+
+def test_close_pairs_match_brute_force_and_a_crowd_is_thinned():
+    points = np.random.default_rng(0).normal(size=(600, 3))
+    points[:2] = (1e9, 0, 0), (1e9, 0.5, 0)
+    expected = np.argwhere(np.triu(cdist(points, points) <= 1.5, 1)).tolist()
+    assert sorted(np.sort(close_pairs(points, 1.5)).tolist()) == expected
+    thinned = close_pairs(points, 1.5, 10)
+    assert np.bincount(thinned[:, 0]).max() == 10 and len(np.unique(thinned, axis=0)) == len(thinned)
+
+
+def test_distinct_poses_match_brute_force():
+    random = np.random.default_rng(0)
+    points, poses = random.normal(5, (3, 1, 0), (50, 3)), [se3.exp(random.normal(0, 0.2, 6)) for _ in range(200)]
+    moved, expected = [se3.transform(T, points) for T in poses], []
+    for k in range(200):
+        if all(((moved[k] - moved[earlier]) ** 2).sum(axis=1).mean() > 1.5**2 for earlier in expected):
+            expected.append(k)
+    assert distinct(np.array(poses), points, 1.5, 200).tolist() == expected and 5 < len(expected) < 100
+    assert distinct(np.array(poses), points, 1.5, 5).tolist() == expected[:5]
 
 
 def test_a_sloping_floor_is_removed_and_a_wall_alone_is_kept():
