@@ -1,4 +1,8 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached. Only this file imports numba.
+
+numba has no public way to survive a damaged cache or to turn reference counting off. Its private `_cache` and `_nrt`
+are used for that, so requirements/node.txt bounds its version, and test/test_kernel_cache.py shows that both work.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,35 @@ import contextlib
 import functools
 import hashlib
 import logging
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.core.dispatcher import Dispatcher
 
-from registration_ros.cache import cache_dir
+from registration_ros.cache import cache_dir, drop_old_kernels, mark_used
+
+
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    loaded = sys.modules.get(module)
+    sys.modules[module] = cast(Any, None)
+    try:
+        yield
+    finally:
+        del sys.modules[module]
+        if loaded:
+            sys.modules[module] = loaded
+
+
+with _hidden("coverage"):  # numba fails to import beside the versions that Ubuntu 22.04 and 24.04 have
+    import numba
+    from numba import extending as extending  # these three are for intrinsics
+    from numba import types as types
+    from numba.core import cgutils as cgutils
+    from numba.core.caching import FunctionCache
+    from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,10 +56,12 @@ def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and cache the machine code. Indices are not checked."""
     compiled = _njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     if isinstance(compiled, Dispatcher):  # not so under NUMBA_DISABLE_JIT
-        users_own, _config.CACHE_DIR = _config.CACHE_DIR, str(cache_dir() / "kernels" / _digest(function))
+        folder = cache_dir() / "kernels" / _digest(function)
+        mark_used(folder)
+        users_own, _config.CACHE_DIR = _config.CACHE_DIR, str(folder)
         try:
             with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every run
-                cast(Any, compiled)._cache = _DisposableCache(function)
+                cast(Any, compiled)._cache = _DisposableCache(function, folder)
         finally:
             _config.CACHE_DIR = users_own
     return cast(Function, compiled)
@@ -76,6 +101,10 @@ def _announce() -> None:
 class _DisposableCache(FunctionCache):
     """A damaged entry or a full disk costs a compilation, not the run."""
 
+    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+        super().__init__(function)
+        self.folder, self.source = folder, Path(function.__code__.co_filename)
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             loaded = super().load_overload(sig, target_context)
@@ -88,5 +117,6 @@ class _DisposableCache(FunctionCache):
         return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        drop_old_kernels(self.folder, Path(self.cache_path).name, self.source.stem)
         with contextlib.suppress(OSError):
             super().save_overload(sig, data)

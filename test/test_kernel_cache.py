@@ -5,6 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+from registration_ros import jit
+
 CALLEE = "from registration_ros.jit import inner\n@inner\ndef factor():\n    return {}\n"
 CALLER = """
 from callee import factor
@@ -41,3 +46,31 @@ def test_a_damaged_cache_is_rebuilt_and_an_edited_callee_is_noticed(tmp_path):
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path, tmp_path / "file" / "cache")[0] == 42
+
+
+def test_kernels_of_older_versions_leave_and_those_of_another_install_stay(tmp_path):
+    cache, ours, theirs = tmp_path / "cache", tmp_path / "ours", tmp_path / "theirs"
+    abandoned = cache / "kernels" / "0123456789abcdef"
+    for folder in (ours, theirs, abandoned / "place"):
+        folder.mkdir(parents=True)
+    os.utime(abandoned, (0, 0))
+    run(theirs, cache, factor=5)
+    run(ours, cache)
+    run(ours, cache, factor=3)
+    assert len(list(cache.rglob("*.nbc"))) == len(list((cache / "kernels").iterdir())) == 2
+    assert run(theirs, cache, factor=5) == (105, False)
+
+
+def test_kernels_compile_beside_a_coverage_that_numba_does_not_know(tmp_path):
+    (tmp_path / "coverage.py").write_text("__version__ = '6.2'\n")
+    assert run(tmp_path, tmp_path / "cache")[0] == 42
+
+
+@pytest.mark.skipif(bool(os.environ.get("NUMBA_DISABLE_JIT")), reason="nothing is compiled")
+def test_a_leaf_has_no_reference_counting():
+    @jit.leaf
+    def allocating():
+        return np.zeros(3).sum()
+
+    with pytest.raises(Exception, match="Only accept returning of array passed into"):
+        allocating.compile(())
