@@ -7,6 +7,7 @@
   <license>Apache-2.0</license>
 
   <exec_depend>rclpy</exec_depend>
+  <exec_depend>bond</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
@@ -22,14 +23,11 @@
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>ros2launch</exec_depend>
 
-  <exec_depend>python3-matplotlib</exec_depend>
-  <exec_depend>python3-numba</exec_depend>
+  <!-- The rest comes from pip, since no distribution has a numba that will do: see docs/install.md. -->
   <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-open3d-pip</exec_depend>
   <exec_depend>python3-pil</exec_depend>
-  <exec_depend>python3-rosbags-pip</exec_depend>  <!-- brings lz4 and zstd, which have no keys of their own -->
+  <exec_depend>python3-pip</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
-  <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 
   <test_depend>python3-hypothesis</test_depend>

@@ -1,12 +1,19 @@
 """Serves both colcon and pip. A [project] table in pyproject.toml would break the colcon build."""
 
 from glob import glob
+from pathlib import Path
 from xml.etree import ElementTree
 
 from setuptools import find_packages, setup
 
 NAME = "registration_ros"
 manifest = ElementTree.parse("package.xml")
+
+
+def requirements(name):
+    lines = Path(f"requirements/{name}.txt").read_text().splitlines()
+    return [line for line in lines if not line.startswith("#")]
+
 
 setup(
     name=NAME,
@@ -20,25 +27,14 @@ setup(
         (f"share/{NAME}", ["package.xml"]),
         (f"share/{NAME}/launch", glob("launch/*.py")),
         (f"share/{NAME}/config", glob("config/*.*")),
+        (f"share/{NAME}/requirements", glob("requirements/*.txt")),  # --symlink-install needs them listed
     ],
-    install_requires=[
-        "numpy>=1.21",  # Humble's, which an install must not move
-        "scipy>=1.8",
-        "numba>=0.57",
-        "open3d-cpu>=0.18; platform_system == 'Linux' and platform_machine == 'x86_64'",
-        "open3d>=0.18; platform_system != 'Linux' or platform_machine != 'x86_64'",
-        "rosbags>=0.11.9",
-        "lz4",
-        "backports.zstd; python_version < '3.14'",
-        "PyYAML",
-        "Pillow",
-        "matplotlib>=3.5",
-        "tqdm",
-    ],
+    install_requires=requirements("node"),
     extras_require={
-        "las": ["laspy[lazrs]"],
-        "e57": ["pye57"],
-        "test": ["pytest", "hypothesis", "mcap"],
+        "tools": requirements("tools"),
+        "las": [*requirements("tools"), "laspy[lazrs]"],
+        "e57": [*requirements("tools"), "pye57"],
+        "test": ["pytest>=7", "pytest-xdist", "hypothesis", "mcap"],
         "lint": ["ruff~=0.17.8", "mypy~=2.5.0", "types-PyYAML"],
         "bench": ["small-gicp", "kiss-icp", "threadpoolctl"],
     },
