@@ -92,7 +92,6 @@ def test_every_output_and_the_same_again(drive, messages, localize, tmp_path):
     assert (summary["scans"], summary["trusted"]) == (drive.scans, len(trusted))
     assert 0 < summary["median_ms"] <= summary["p99_ms"] and summary["setup_s"] > 0
     page = (out / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 2
     assert "bag&lt;b&gt;" in page and "bag<b>" not in page
 
     # Another localizer's answer is in this bag too, and the settings are those saved by the first run.

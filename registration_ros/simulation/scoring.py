@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate
 
+if TYPE_CHECKING:
+    from scipy.spatial.transform import Rotation
+
 WRONG_METRES, WRONG_RADIANS = 0.5, math.radians(5)
+
+
+class Poses(NamedTuple):
+    positions: np.ndarray
+    rotations: Rotation
 
 
 class Score(NamedTuple):
@@ -28,22 +36,40 @@ def trajectory_of(estimates: Iterable[Estimate]) -> np.ndarray:
     return np.array(rows).reshape(-1, 8)
 
 
-def score(trajectory: np.ndarray, truth: np.ndarray, scans: int, align: bool = False) -> Score:
-    """`align` first moves the trajectory rigidly onto the truth, for a run that had no prior map."""
+def poses_at(trajectory: np.ndarray, stamps: np.ndarray) -> Poses:
+    """Interpolated, and held beyond its ends. Its own stamps ascend, unless they are the ones asked for."""
     from scipy.spatial.transform import Rotation, Slerp
 
+    known, rotations = trajectory[:, 0], Rotation.from_quat(trajectory[:, 4:])
+    if np.array_equal(known, stamps):
+        return Poses(trajectory[:, 1:4], rotations)
+    stamps = np.clip(stamps, known[0], known[-1])
+    positions = np.column_stack([np.interp(stamps, known, trajectory[:, k]) for k in (1, 2, 3)])
+    return Poses(positions, Slerp(known, rotations)(stamps))
+
+
+def aligned(poses: Poses, truth: Poses) -> Poses:
+    """Moved rigidly onto the truth."""
+    from scipy.spatial.transform import Rotation
+
+    centred, true_centre = poses.positions - poses.positions.mean(axis=0), truth.positions.mean(axis=0)
+    # The poses' own axes fix the turn about a straight path, which its positions leave free.
+    ours, theirs = (one.rotations.as_matrix().transpose(0, 2, 1).reshape(-1, 3) * 0.3 for one in (poses, truth))
+    turn = Rotation.align_vectors(np.vstack([truth.positions - true_centre, theirs]), np.vstack([centred, ours]))[0]
+    return Poses(turn.apply(centred) + true_centre, turn * poses.rotations)
+
+
+def wrong_poses(poses: Poses, truth: Poses) -> np.ndarray:
+    far = np.linalg.norm(poses.positions - truth.positions, axis=1) > WRONG_METRES
+    return far | ((truth.rotations.inv() * poses.rotations).magnitude() > WRONG_RADIANS)
+
+
+def score(trajectory: np.ndarray, truth: np.ndarray, scans: int, align: bool = False) -> Score:
+    """`align` first moves the trajectory rigidly onto the truth, for a run that had no prior map."""
     if not len(trajectory):
         return Score(0.0, math.nan, math.nan, 0, np.zeros(0))
-    stamps = np.clip(trajectory[:, 0], truth[0, 0], truth[-1, 0])
-    true_positions = np.column_stack([np.interp(stamps, truth[:, 0], truth[:, k]) for k in (1, 2, 3)])
-    true_rotations = Slerp(truth[:, 0], Rotation.from_quat(truth[:, 4:]))(stamps)
-    positions, rotations = trajectory[:, 1:4], Rotation.from_quat(trajectory[:, 4:])
-    if align:
-        centred, true_centre = positions - positions.mean(axis=0), true_positions.mean(axis=0)
-        # The poses' own axes fix the turn about a straight path, which its positions leave free.
-        ours, theirs = (r.as_matrix().transpose(0, 2, 1).reshape(-1, 3) * 0.3 for r in (rotations, true_rotations))
-        turn = Rotation.align_vectors(np.vstack([true_positions - true_centre, theirs]), np.vstack([centred, ours]))[0]
-        positions, rotations = turn.apply(centred) + true_centre, turn * rotations
-    errors = np.linalg.norm(positions - true_positions, axis=1)
-    wrong = (errors > WRONG_METRES) | ((true_rotations.inv() * rotations).magnitude() > WRONG_RADIANS)
-    return Score(len(errors) / scans, math.sqrt(np.mean(errors**2)), float(errors.max()), int(wrong.sum()), errors)
+    poses, true_poses = poses_at(trajectory, trajectory[:, 0]), poses_at(truth, trajectory[:, 0])
+    poses = aligned(poses, true_poses) if align else poses
+    errors = np.linalg.norm(poses.positions - true_poses.positions, axis=1)
+    wrong = int(wrong_poses(poses, true_poses).sum())
+    return Score(len(errors) / scans, math.sqrt(np.mean(errors**2)), float(errors.max()), wrong, errors)
