@@ -16,7 +16,7 @@ _BLUE, _RED = "#1565c0", "#c62828"
 
 def draw(outcome: Outcome, path: Path) -> None:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    plan, errors = figure.subplots(1, 2, width_ratios=(1.2, 1))
+    plan, errors = figure.subplots(1, 2, gridspec_kw={"width_ratios": (1.2, 1)})
     drive, truth = outcome.drive, outcome.drive.truth()
     T_site_map = se3.invert(drive.site.T_map_site)  # square to the page
 
