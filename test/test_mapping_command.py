@@ -130,6 +130,9 @@ def test_without_odometry_and_lost_for_good_it_gives_the_map_so_far(tmp_path, ca
     drive = Drive(site, 3.5, start=3, kidnaps=((2.5, 93.0),))
     assert main(["map", bag_of(drive, tmp_path, odometry=()), "--out", str(tmp_path / "out")]) == 0
     assert "not found again" in capsys.readouterr().err
+    (tmp_path / "map.pcd").write_text("a good map")
+    assert main(["map", str(tmp_path / "bag"), "--out", str(tmp_path), "--overwrite"]) == 1
+    assert (tmp_path / "map.pcd").read_text() == "a good map" and (tmp_path / "partial/map.pcd").exists()
     assert "not found again" in (tmp_path / "out/report.html").read_text()
     result = scored(drive, tmp_path / "out", frame_of(drive, tmp_path / "out"))
     assert result.coverage > 0.65 and result.worst < 0.1
@@ -145,6 +148,8 @@ def test_an_old_map_is_replaced_only_when_asked_and_only_whole(made, tmp_path, c
 
     before = contents()
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
+    assert main([*command, "--overwrite", "--update", str(out / "map.pcd")]) == 2
+    assert "is an input" in capsys.readouterr().err
     assert main([*command[:-1], "0.01", "--overwrite"]) == 1
     for failure, status in ((OSError(errno.ENOSPC, "No space left on device"), 2), (KeyboardInterrupt(), 130)):
 

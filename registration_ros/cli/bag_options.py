@@ -17,12 +17,25 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 _IMPORTED = time.monotonic()
+RUN_FILES = ("trajectory.tum", "scans.csv", "summary.json", "settings_used.yaml", "report.html")
+
+
+def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that are in the way, but never an input"
+    )
+
+
+def add_config_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="the node's parameter YAML")
+    parser.add_argument("--node", metavar="NAME", help="whose settings to take from it, such as /truck2/localizer")
 
 
 def add_bag_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bag", metavar="BAG", help="a rosbag2 folder, or a .mcap, .db3 or ROS 1 .bag file")
     parser.add_argument("--out", metavar="DIR", required=True, help="folder for the results")
-    parser.add_argument("--config", metavar="FILE", help="the node's parameter YAML")
+    add_overwrite_option(parser)
+    add_config_options(parser)
     parser.add_argument("--topic", action="append", help="cloud or scan topic, repeatable (default: found by type)")
     parser.add_argument("--start", metavar="S", type=float, default=0.0, help="skip this many seconds of the bag")
     parser.add_argument("--duration", metavar="S", type=float, help="replay only this many seconds")
@@ -39,7 +52,7 @@ def settings_from(args: argparse.Namespace, map_path: str | None) -> Settings:
     from registration_ros.config.settings import Settings
     from registration_ros.io.parameters import read_settings
 
-    settings = read_settings(args.config) if args.config else Settings()
+    settings = read_settings(args.config, args.node) if args.config else Settings()
     overrides = {"map_path": map_path, "initial_pose": args.initial_pose}
     return settings.updated({name: value for name, value in overrides.items() if value is not None})
 

@@ -8,8 +8,22 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from registration_ros.cli.bag_options import add_bag_options, process_age, replay_from, settings_from, with_progress
+from registration_ros.cli.bag_options import (
+    RUN_FILES,
+    add_bag_options,
+    process_age,
+    replay_from,
+    settings_from,
+    with_progress,
+)
+
+if TYPE_CHECKING:
+    from registration_ros.replay.driver import Replay
+
+_USED = "settings_used.yaml"
 
 
 def localize(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
@@ -20,36 +34,56 @@ def localize(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], 
 
 def _run(args: argparse.Namespace) -> int:
     from registration_ros.io.bag import Bag
+    from registration_ros.io.map_sources import map_inputs
+    from registration_ros.io.outputs import Outputs
+    from registration_ros.io.parameters import read_settings
+
+    settings = settings_from(args, map_path=args.map and os.path.abspath(os.path.expanduser(args.map)))
+    folder, inputs = Path(args.out).expanduser(), [args.bag, args.config, *map_inputs(settings.map_path)]
+    with Bag(args.bag) as bag, Outputs("localize", inputs, args.overwrite) as outputs:
+        replay = replay_from(args, bag, settings)
+        # A run that is repeated from its own settings_used.yaml leaves that file as it is.
+        repeated = args.config and os.path.realpath(os.path.expanduser(args.config)) == os.path.realpath(folder / _USED)
+        spared = repeated and read_settings(args.config, args.node) == replay.settings
+        draft = outputs.folder(folder, [name for name in RUN_FILES if not (spared and name == _USED)])
+        summary, last_reason = _localize(args, replay, draft)
+        if spared:
+            (draft / _USED).unlink()
+    pace = f", {summary['median_ms']:.2f} ms a scan" if summary["trusted"] else ""
+    print(f"{summary['trusted']} of {summary['scans']} poses trusted{pace}; see {folder / 'report.html'}")
+    if not summary["trusted"]:
+        print(f"no pose was found: {last_reason or 'no scan in this stretch of the bag'}", file=sys.stderr)
+    return 0 if summary["trusted"] else 1
+
+
+def _localize(args: argparse.Namespace, replay: Replay, draft: Path) -> tuple[dict[str, Any], str]:
+    """Writes every result into `draft`. Returns the summary, and the last reason that a scan gave."""
     from registration_ros.io.decode import warm_up_decoder
     from registration_ros.io.maps import load_map
     from registration_ros.localization.localizer import Localizer
     from registration_ros.localization.warm_up import warm_up
     from registration_ros.replay.results import Results
 
-    map_path = args.map and os.path.abspath(os.path.expanduser(args.map))
-    settings = settings_from(args, map_path=map_path)
-    with Bag(args.bag) as bag:
-        replay = replay_from(args, bag, settings)
-        settings, results = replay.settings, Results(args.out)
-        prior = load_map(settings.map_path, settings) if settings.map_path else None
-        warm_up_decoder()
-        warm_up(searching=prior is not None)
-        localizer = Localizer(settings, prior)
-        setup_s, began = process_age(), time.perf_counter()
-        results.record(with_progress(replay.run(localizer), replay.scans))
-        replay_s = time.perf_counter() - began
+    settings, results = replay.settings, Results(draft)
+    prior = load_map(settings.map_path, settings) if settings.map_path else None
+    warm_up_decoder()
+    warm_up(searching=prior is not None)
+    localizer = Localizer(settings, prior)
+    setup_s, began = process_age(), time.perf_counter()
+    results.record(with_progress(replay.run(localizer), replay.scans))
+    replay_s = time.perf_counter() - began
     summary = results.summarize(
         settings,
         localizer.searches,
         localizer.search_seconds,
         setup_s,
         replay_s=round(replay_s, 3),
-        bag=str(bag.path),
+        bag=str(replay.bag.path),
         map=settings.map_path,
         sensors=settings.cloud_topics + settings.scan_topics,
         base_frame=settings.base_frame_id,
         faults=replay.faults,
-        notes=bag.notes,
+        notes=replay.bag.notes,
     )
     map_points = prior.sample(1_000_000) if prior else None
     del prior, localizer
@@ -59,9 +93,5 @@ def _run(args: argparse.Namespace) -> int:
     from registration_ros.replay.report import write_report
 
     figures = [("Where", map_figure(results, map_points, replay.upright)), ("Scan by scan", scans_figure(results))]
-    write_report(results.folder / "report.html", f"Localization of {args.bag}", summary, figures)
-    pace = f", {summary['median_ms']:.2f} ms a scan" if summary["trusted"] else ""
-    print(f"{summary['trusted']} of {summary['scans']} poses trusted{pace}; see {results.folder / 'report.html'}")
-    if not summary["trusted"]:
-        print(f"no pose was found: {results.last_reason or 'no scan in this stretch of the bag'}", file=sys.stderr)
-    return 0 if summary["trusted"] else 1
+    write_report(draft / "report.html", f"Localization of {args.bag}", summary, figures)
+    return summary, results.last_reason

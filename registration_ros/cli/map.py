@@ -11,26 +11,36 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from registration_ros.cli.bag_options import add_bag_options, process_age, replay_from, settings_from, with_progress
+from registration_ros.cli.bag_options import (
+    RUN_FILES,
+    add_bag_options,
+    process_age,
+    replay_from,
+    settings_from,
+    with_progress,
+)
 from registration_ros.errors import InputError
 
 if TYPE_CHECKING:
     from registration_ros.mapping.site_map import SiteMap
     from registration_ros.replay.results import Results
 
+_WHOLE = 0.8  # share of the scans that a map needs, to take an old one's place
+
 
 def map_command(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     add_bag_options(parser)
     parser.add_argument("--update", metavar="OLD_MAP", help="keep this map's frame, and replace what has changed")
-    parser.add_argument("--overwrite", action="store_true", help="replace a map that is already in DIR")
     return _run
 
 
 def _run(args: argparse.Namespace) -> int:
     from registration_ros.io.bag import Bag
     from registration_ros.io.decode import warm_up_decoder
-    from registration_ros.io.map_files import map_folder, read_old_map, write_map
+    from registration_ros.io.map_files import MAP_FILES, read_old_map, write_map
+    from registration_ros.io.map_sources import map_inputs
     from registration_ros.io.maps import load_map
+    from registration_ros.io.outputs import Outputs
     from registration_ros.localization.localizer import Localizer
     from registration_ros.localization.warm_up import warm_up
     from registration_ros.mapping.mapper import Mapper
@@ -41,7 +51,9 @@ def _run(args: argparse.Namespace) -> int:
     # The node's parameter file may name the very map that is about to be made, so only --update counts.
     old_path = os.path.abspath(os.path.expanduser(args.update)) if args.update else ""
     settings = settings_from(args, map_path=old_path)
-    with Bag(args.bag) as bag, map_folder(args.out, args.overwrite) as draft:
+    inputs = [args.bag, args.config, *map_inputs(old_path)]
+    with Bag(args.bag) as bag, Outputs("map", inputs, args.overwrite, repeatable=False) as outputs:
+        draft = outputs.folder(args.out, MAP_FILES + RUN_FILES)
         replay = replay_from(args, bag, settings)
         settings, prior = replay.settings, load_map(old_path, settings) if old_path else None
         if prior is not None and prior.flat == bool(settings.cloud_topics):
@@ -84,6 +96,11 @@ def _run(args: argparse.Namespace) -> int:
             notes=[*bag.notes, *log.notes],
         )
         _write_report(draft / "report.html", f"Map from {args.bag}", summary, site, results)
+        whole = not log.notes and summary["trusted"] >= max(_WHOLE * summary["scans"], 2)
+        folder = Path(args.out).expanduser()
+        written = folder if whole else outputs.set_aside("partial")
+    if written != folder:
+        print(f"this map covers only part of the drive, so the one in {folder} is kept", file=sys.stderr)
     for note in log.notes:
         print(f"warning: {note}", file=sys.stderr)
     work = (
@@ -91,9 +108,9 @@ def _run(args: argparse.Namespace) -> int:
     )
     print(
         f"{len(site.points):,} points from {summary['trusted']} of {summary['scans']} scans, {work}; "
-        f"see {Path(args.out, 'report.html')}"
+        f"see {written / 'report.html'}"
     )
-    return 0
+    return int(written != folder)
 
 
 def _facts(site: SiteMap, old_path: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from registration_ros.errors import InputError
+from registration_ros.errors import InputError, line_for
 from registration_ros.io.reading import read_yaml
 from registration_ros.io.storage import mcap_file, ros1_file, sqlite_file
 from registration_ros.io.storage.base import END, Message, Storage, Topic, in_time_order
@@ -83,6 +83,8 @@ class Bag:
                 self._files.append(self._open(path))
                 self._resources.callback(self._files[-1].close)
             except Exception as error:  # each library has errors of its own for a damaged file
+                if line_for(error):
+                    raise
                 cause = error.strerror if isinstance(error, OSError) else error
                 if len(paths) == 1:
                     raise InputError(f"cannot read the bag {path}: {cause}; check the path and the file") from None
@@ -113,6 +115,8 @@ class Bag:
                 else:
                     yield message
         except Exception as error:
+            if line_for(error):
+                raise
             self._note(file.path, f"is damaged ({error}); skipping the rest of it")
 
     def messages(self, names: Collection[str], start_ns: int = 0, stop_ns: int = END) -> Iterator[Message]:

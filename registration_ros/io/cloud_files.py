@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.errors import InputError
+from registration_ros.errors import InputError, line_for
 from registration_ros.io import cloud_formats
 from registration_ros.io.atomic import atomic_write
 from registration_ros.io.reading import reading
@@ -89,9 +89,9 @@ def read_cloud_file(path: str | Path) -> CloudFile:
         try:
             source = READERS[suffix](found, file)
             points = _gather(path, source)
-        except InputError:
-            raise
         except Exception as error:  # each library has errors of its own for a damaged file
+            if line_for(error):
+                raise
             cause = f"no valid {error} in its header" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise InputError(f"cannot read {path} as {suffix[1:].upper()}: {cause}; copy or export it again") from None
     _warn_if_rounded(path, points)

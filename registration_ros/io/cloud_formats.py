@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from registration_ros.errors import InputError
+from registration_ros.errors import InputError, line_for
 from registration_ros.io.text_table import read_numbers
 
 _BATCH_BYTES = 1 << 24
@@ -121,23 +121,23 @@ def ply(path: Path, file: BinaryIO) -> Source:
     raise ValueError("it has no vertices")
 
 
-def _extra(module: str, package: str) -> Any:
+def _extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
-    except ImportError:
-        raise InputError(f"this format needs {module}; run: pip install '{package}'") from None
+    except ModuleNotFoundError as error:
+        raise InputError(line_for(error) or str(error)) from None
 
 
 def las(path: Path, file: BinaryIO) -> Source:
     if path.suffix.lower() == ".laz":
-        _extra("lazrs", "laspy[lazrs]")
-    reader = _extra("laspy", "laspy[lazrs]").open(file, closefd=False)
+        _extra("lazrs")
+    reader = _extra("laspy").open(file, closefd=False)
     batches = ([np.asarray(rows[axis]) for axis in "xyz"] for rows in reader.chunk_iterator(_BATCH_POINTS))
     return Source(reader.header.point_count, list(reader.header.point_format.dimension_names), batches)
 
 
 def e57(path: Path, file: BinaryIO) -> Source:
-    reader = _extra("pye57", "pye57").E57(str(path))
+    reader = _extra("pye57").E57(str(path))
     headers = [reader.get_header(k) for k in range(reader.scan_count)]
 
     def batches() -> Iterator[Sequence[np.ndarray]]:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from registration_ros.errors import InputError
-from registration_ros.io.atomic import atomic_write, prepare_folder, write_text
+from registration_ros.io.atomic import atomic_write, write_text
 from registration_ros.io.cloud_files import read_cloud, write_cloud
 from registration_ros.io.occupancy import UNKNOWN_SHADE, centres, is_grid, read_cells, read_grid_file
 from registration_ros.mapping.site_map import OldMap, SiteMap
 
-_NAMES = ("map.pgm", "map.yaml", "map.pcd")
+MAP_FILES = ("map.pcd", "map.pgm", "map.yaml")
 _OCCUPIED, _FREE = 0, 254
 _GRID = """image: map.pgm
 mode: trinary
@@ -36,44 +33,6 @@ def write_map(folder: Path, site: SiteMap) -> None:
     with atomic_write(folder / "map.pgm") as file:
         file.write(f"P5\n{len(shades.T)} {len(shades)}\n255\n".encode() + shades[::-1].tobytes())
     write_text(folder / "map.yaml", _GRID.format(plan.resolution, *plan.corner))
-
-
-@contextlib.contextmanager
-def map_folder(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
-    """A hidden folder to write into. Its files move to `path` together, once the block ends without an exception."""
-    _refuse_to_replace(Path(path), overwrite)
-    folder = prepare_folder(path)
-    draft = prepare_folder(folder / f".map.{os.urandom(4).hex()}.part")
-    try:
-        yield draft
-        if any(draft.iterdir()):
-            _refuse_to_replace(folder, overwrite)  # one may have appeared during a long run
-            _publish(draft, folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _refuse_to_replace(folder: Path, overwrite: bool) -> None:
-    for name in _NAMES[::-1]:
-        if os.path.lexists(folder / name) and not overwrite:
-            raise InputError(f"{folder / name} exists; choose another --out, or add --overwrite to replace that map")
-
-
-def _publish(draft: Path, folder: Path) -> None:
-    def move() -> None:
-        for file in sorted(draft.iterdir(), key=lambda file: file.name in _NAMES):
-            file.replace(folder / file.name)
-
-    for file in draft.iterdir():
-        if (folder / file.name).is_dir():
-            raise InputError(f"cannot write {folder / file.name}: it is a folder; move it, or choose another --out")
-    try:
-        move()
-    except KeyboardInterrupt:  # renames need no space and next to no time, so the set is completed first
-        move()
-        raise
-    except OSError as error:
-        raise InputError(f"cannot write into {folder}: {error.strerror}; choose another --out") from None
 
 
 def read_old_map(path: str | Path, cell: float) -> OldMap:

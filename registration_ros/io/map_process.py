@@ -8,7 +8,8 @@ import signal
 import sys
 
 from registration_ros.errors import InputError
-from registration_ros.io.map_files import map_folder, write_map
+from registration_ros.io.map_files import MAP_FILES, write_map
+from registration_ros.io.outputs import Outputs
 from registration_ros.mapping.site_map import build_map
 
 
@@ -16,8 +17,8 @@ def main() -> int:
     os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a Ctrl-C meant for the node must not cost the map
     try:
-        with map_folder(sys.argv[1]) as draft:
-            write_map(draft, build_map(pickle.load(sys.stdin.buffer)))
+        with Outputs("save_map", [], repeatable=False) as outputs:
+            write_map(outputs.folder(sys.argv[1], MAP_FILES), build_map(pickle.load(sys.stdin.buffer)))
     except InputError as error:
         sys.stdout.write(str(error))
         return 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,15 @@ def reading(path: str | Path, largest: int) -> Iterator[Path]:
         yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}; check the path and the file") from None
+
+
+def digest(path: Path, prefix: str = "") -> str:
+    """A hash of the file's content. Saved poses hold it, so it must stay as it is."""
+    total = hashlib.sha256(prefix.encode())
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            total.update(block)
+    return total.hexdigest()[:32]
 
 
 @contextlib.contextmanager
