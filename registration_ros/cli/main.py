@@ -24,6 +24,7 @@ _PACKAGE = "registration_ros"
 COMMANDS = {
     "localize": ("localize:localize", "replay a bag offline, and write its trajectory and a report"),
     "map": ("map:map_command", "build a map from a drive, or bring an old one up to date"),
+    "edit": ("edit:edit", "align, level, scale, crop or erase a map, and say whether it is fit for use"),
     "register": ("register:register", "align two point clouds, and say whether to trust the result"),
     "inspect": ("inspect:inspect", "say what a bag or a cloud holds, and what would stop it from working"),
     "demo": ("ros_commands:demo", "drive a simulated forklift past the real node, and score it against the truth"),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor
 
+from registration_ros.mapping.surfaces import without_strays
 from registration_ros.replay.page import MOST_PLACES, Figure, Place, escaped, numbers
 
 MAP_COLOUR, PATH_COLOUR = "#495057", "#0b5cad"
@@ -47,10 +48,7 @@ class Plan:
         """`cell` is about how far the points are apart. Strays far outside the rest are left out."""
         if not len(points):
             return
-        flat = points[:, self._axes].astype(float)
-        low, high = np.percentile(flat[:: len(flat) // 50_000 + 1], [1, 99], axis=0)
-        reach = max((high - low).max(), 10.0)
-        flat = flat[((flat >= low - reach) & (flat <= high + reach)).all(axis=1)]
+        flat = without_strays(points[:, self._axes].astype(float))
         cell = max(cell, np.ptp(flat, axis=0).max() / _MOST_PIXELS)
         corner = flat.min(axis=0) - cell / 2
         columns, rows = ((flat - corner) / cell).astype(np.int64).T
