@@ -23,7 +23,6 @@ from registration_ros.errors import InputError
 
 if TYPE_CHECKING:
     from registration_ros.mapping.site_map import SiteMap
-    from registration_ros.replay.results import Results
 
 _WHOLE = 0.8  # share of the scans that a map needs, to take an old one's place
 
@@ -46,6 +45,7 @@ def _run(args: argparse.Namespace) -> int:
     from registration_ros.mapping.mapper import Mapper
     from registration_ros.mapping.site_map import build_map
     from registration_ros.replay.drive_log import DriveLog
+    from registration_ros.replay.map_plots import write_map_report
     from registration_ros.replay.results import Results
 
     # The node's parameter file may name the very map that is about to be made, so only --update counts.
@@ -95,7 +95,7 @@ def _run(args: argparse.Namespace) -> int:
             faults=replay.faults,
             notes=[*bag.notes, *log.notes],
         )
-        _write_report(draft / "report.html", f"Map from {args.bag}", summary, site, results)
+        write_map_report(draft / "report.html", f"Map from {args.bag}", summary, site, results)
         whole = not log.notes and summary["trusted"] >= max(_WHOLE * summary["scans"], 2)
         folder = Path(args.out).expanduser()
         written = folder if whole else outputs.set_aside("partial")
@@ -118,13 +118,3 @@ def _facts(site: SiteMap, old_path: str) -> dict[str, Any]:
     if old_path:
         return facts | {"updated_from": old_path, "added_points": len(site.added), "removed_points": len(site.removed)}
     return facts | {"loops": len(site.loops), "largest_drift_m": round(site.drift, 4), "levelled": site.levelled}
-
-
-def _write_report(path: Path, title: str, summary: dict[str, Any], site: SiteMap, results: Results) -> None:
-    from registration_ros.replay.map_plots import changes_figure, plan_figure
-    from registration_ros.replay.plots import scans_figure
-    from registration_ros.replay.report import write_report
-
-    changes = [("Changes", changes_figure(site))] if "updated_from" in summary else []
-    figures = [("The map from above", plan_figure(site, results)), *changes, ("Scan by scan", scans_figure(results))]
-    write_report(path, title, summary, figures)
