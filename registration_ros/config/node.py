@@ -20,7 +20,9 @@ class NodeSettings(SettingsGroup):
     transform_tolerance: float = setting(0.2, "Post-date the correction by this many seconds.", (0.0, 10.0))
     tf_rate: float = setting(20.0, "Resend the correction this many times a second.", (1.0, 200.0), live=False)
     tf_hold: float = setting(
-        2.0, "While the pose is sought again, resend the last trusted correction for this many seconds.", (0.0, 60.0)
+        2.0,
+        "Once trust lapses, resend the last correction for this many seconds. Never one that is believed wrong.",
+        (0.0, 60.0),
     )
     sensor_reliability: str = setting(
         "auto",
@@ -32,6 +34,19 @@ class NodeSettings(SettingsGroup):
     saved_pose_path: str = setting(
         "", "That file. Empty: one for each namespace and node name, under ROS_HOME.", live=False
     )
-    map_id: str = setting("", "The map's name in the status, for fleet software. Empty: its file's name.")
-    map_folder: str = setting("", "`save_map` makes a new, dated folder in this one. Empty: `maps` under ROS_HOME.")
+    map_topic: str = setting("", "With no `map_path`, take the map from this OccupancyGrid topic.", live=False)
+    map_id: str = setting("", "The map's name in the status, until the map changes. Empty: its file's name.")
+    map_folder: str = setting("", "Each saved map gets a new, dated folder in this one. Empty: `maps` under ROS_HOME.")
+    map_memory: float = setting(
+        1000.0,
+        "With no prior map, save the map and stop mapping once it takes this many MB. 0: only track.",
+        (0.0, 1e6),
+        live=False,
+    )
+    incident_folder: str = setting(
+        "", "Each incident gets a new, dated folder in this one. Empty: `incidents` under ROS_HOME.", live=False
+    )
+    incident_megabytes: float = setting(
+        1000.0, "The oldest incidents are deleted beyond this many MB. 0: record nothing.", (0.0, 1e6), live=False
+    )
     amcl_interface: bool = setting(False, "Also offer AMCL's `amcl_pose` topic and its other services.", live=False)

@@ -9,18 +9,17 @@ from geometry_msgs.msg import TransformStamped
 from rclpy.node import Node
 from tf2_msgs.msg import TFMessage
 
-from registration_ros.geometry import se3
+from registration_ros.config.configuration import Configuration
 from registration_ros.io import decode
 from registration_ros.localization.estimate import Estimate, State
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Transform
 from registration_ros.ros import runtime
 from registration_ros.ros.conversions import fill
-from registration_ros.ros.parameters import Configuration
 
 
 class Correction:
-    """Only ever a trusted correction. It outlives the trust by `tf_hold`, so that a short search breaks no TF tree."""
+    """Only ever a trusted correction. It outlives a lapse of trust by `tf_hold`, but never a pose believed wrong."""
 
     def __init__(self, node: Node, configuration: Configuration, localizer: Localizer) -> None:
         self.configuration = configuration
@@ -29,7 +28,8 @@ class Correction:
         self._edge = TransformStamped()
         self._edge.header.frame_id = configuration.localizer.global_frame_id
         self._message = TFMessage(transforms=[self._edge])
-        self._resending = False  # the edge holds map -> odom
+        self._resending = False
+        self._has_odometry = False  # ever; then the base has a parent
         self._doubted_ns: int | None = None  # since when it has not been trusted
         self._sent: collections.deque[Transform] = collections.deque(maxlen=256)  # newest first
 
@@ -38,24 +38,25 @@ class Correction:
             return
         settings = self.configuration.localizer
         if estimate.T_odom_base is not None:
-            first, self._resending, self._doubted_ns = not self._resending, True, None
-            self._set(settings.odom_frame_id, se3.compose(estimate.T_map_base, se3.invert(estimate.T_odom_base)))
+            first, self._resending, self._has_odometry, self._doubted_ns = not self._resending, True, True, None
             if first:
                 self.resend()
-        elif self._localizer.T_map_odom is None:
+        elif not self._has_odometry:
             # A frame has one parent, so the map holds the top of the vehicle's tree. A moving pose is not post-dated.
             top = self._localizer.frames.root(settings.base_frame_id)
             T_base_top = self._localizer.frames.lookup(settings.base_frame_id, top, estimate.stamp_ns)
             if T_base_top is not None:
-                self._resending = False
                 self._set(top, estimate.T_map_base @ T_base_top)
                 self._send(estimate.stamp_ns)
 
     def resend(self) -> None:
         now_ns, settings = self._node.get_clock().now().nanoseconds, self.configuration.node
-        if self._doubted_ns is not None and not 0 <= now_ns - self._doubted_ns < settings.tf_hold * 1e9:
+        T_map_odom = self._localizer.T_map_odom
+        held_out = self._doubted_ns is not None and not 0 <= now_ns - self._doubted_ns < settings.tf_hold * 1e9
+        if T_map_odom is None or held_out:
             self._resending = False
-        if self._resending:
+        elif self._resending:
+            self._set(self.configuration.localizer.odom_frame_id, T_map_odom)
             self._send(now_ns + round(settings.transform_tolerance * 1e9))
 
     def withdraw(self, state: State) -> None:

@@ -18,10 +18,14 @@ _LOG_AGAIN_SECONDS = 30.0  # a lasting fault is logged again, for whoever looks 
 
 
 class Health:
-    """Lives as long as the node, so that an inactive node says so too. `figures` gives the status's other values."""
+    """Lives as long as the node, so that an inactive node says so too.
 
-    def __init__(self, node: Node, figures: Callable[[], dict[str, str]]) -> None:
-        self._node, self._figures = node, figures
+    `names` gives the values whose change is news, and `figures` the others.
+    """
+
+    def __init__(self, node: Node, names: Callable[[], dict[str, str]], figures: Callable[[], dict[str, str]]) -> None:
+        self._node, self._names, self._figures = node, names, figures
+        self._named: dict[str, str] = {}
         self._status = node.create_publisher(DiagnosticStatus, "~/status", runtime.LATCHED)
         self._localized = node.create_publisher(Bool, "~/localized", runtime.LATCHED)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
@@ -34,7 +38,8 @@ class Health:
         now = time.monotonic()
         state = status.state, status.reason if status.state is State.WAITING else ""
         changed = state != self._state or {fault.name for fault in status.faults} != self._logged.keys()
-        if not changed and now - self._published_at < 0.95:
+        names, self._named = self._named, self._names()
+        if not changed and names == self._named and now - self._published_at < 0.95:
             return
         self._localized.publish(Bool(data=status.state.trusted))
         message = self._message(status)
@@ -59,6 +64,7 @@ class Health:
             "state": status.state.value,
             "reason": status.reason,
             "localized": str(status.state.trusted).lower(),
+            **self._named,
             **self._figures(),
             "dropped_scans": str(status.dropped),
             "missed_scans": str(status.missed),

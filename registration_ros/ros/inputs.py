@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
-from sensor_msgs.msg import LaserScan, PointCloud2
+from sensor_msgs.msg import Imu, LaserScan, PointCloud2
 from tf2_msgs.msg import TFMessage
 
+from registration_ros.config.configuration import Configuration
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.io import decode
@@ -20,8 +21,9 @@ from registration_ros.localization.messages import Cloud
 from registration_ros.ros import runtime
 from registration_ros.ros.correction import Correction
 from registration_ros.ros.faults import Faults
-from registration_ros.ros.parameters import Configuration
+from registration_ros.ros.recorder import Recorder
 from registration_ros.ros.subscriptions import Following, backlog
+from registration_ros.ros.tape import TF, TF_STATIC
 
 _SCAN_QUEUE = 8
 _OTHER_CLOCK_NS = 2 * 10**9
@@ -44,18 +46,20 @@ class Inputs:
         localizer: Localizer,
         correction: Correction,
         faults: Faults,
+        recorder: Recorder,
         work: Callable[[], None],
     ) -> None:
         self.configuration = configuration
         self.decoding_seconds = 0.0  # of the last scan
         self._node, self._localizer, self._correction, self._faults = node, localizer, correction, faults
-        self._work = work
+        self._recorder, self._work = recorder, work
         self._overloads: collections.deque[float] = collections.deque(maxlen=3)
         self._static_rival = False
         self._tf = node.create_subscription(TFMessage, "/tf", self._on_tf, runtime.TF, raw=True)
         self._subscribe_to_static()
         clouds, scans, odometry = topics_of(configuration.localizer)
         self._odometry = Following(node, faults, Odometry, odometry, self._on_odometry, 100)
+        self._imu = Following(node, faults, Imu, "imu", self._on_imu, 100)
         self._sensors: dict[str, Following] = {}
         for kind, read, topics in (
             (PointCloud2, decode.cloud_from_bytes, clouds),
@@ -65,16 +69,18 @@ class Inputs:
                 callback = functools.partial(self._on_scan, topic, read)
                 reliability = configuration.node.sensor_reliability
                 self._sensors[topic] = Following(node, faults, kind, topic, callback, _SCAN_QUEUE, reliability)
+        self._followed = self._odometry, self._imu, *self._sensors.values()
+        recorder.types = {following.name: following.type_name for following in self._followed}
 
     def watch(self) -> None:
-        for following in (self._odometry, *self._sensors.values()):
+        for following in self._followed:
             following.watch()
         if self._static_rival:  # it is sent once, so only asking again tells whether its publisher is still there
             self._node.destroy_subscription(self._tf_static)
             self._subscribe_to_static()
 
     def close(self) -> None:
-        for following in (self._odometry, *self._sensors.values()):
+        for following in self._followed:
             following.close()
         self._node.destroy_subscription(self._tf)
         self._node.destroy_subscription(self._tf_static)
@@ -93,6 +99,8 @@ class Inputs:
                 self._on_tf(raw)
             for raw in backlog(self._odometry.subscription):
                 self._on_odometry(raw)
+            for raw in backlog(self._imu.subscription):
+                self._on_imu(raw)
         stamps = [decode.stamp_from_bytes(raw) or 0 for raw in waiting]
         for raw, stamp_ns in zip(waiting, stamps, strict=True):
             if abs(stamps[-1] - stamp_ns) > _TOGETHER_NS:
@@ -103,8 +111,10 @@ class Inputs:
             try:
                 cloud = read(raw, self._localizer.points_wanted)
             except InputError as error:
+                self._recorder.scan(sensor.name, raw, None)
                 self._localizer.add_bad_cloud(stamp_ns, str(error), sensor.name)
                 continue
+            self._recorder.scan(sensor.name, raw, cloud)
             now_ns = self._node.get_clock().now().nanoseconds
             if self.configuration.localizer.restamp:
                 cloud = decode.restamped(cloud, now_ns)
@@ -124,7 +134,11 @@ class Inputs:
             message = "scans come faster than they are handled, so old ones are dropped; free CPU or lower max_points"
             self._faults.report("overload", message)
 
+    def _on_imu(self, raw: bytes) -> None:
+        self._recorder.message(self._imu.name, raw)
+
     def _on_odometry(self, raw: bytes) -> None:
+        self._recorder.message(self._odometry.name, raw)
         try:
             self._localizer.add_odometry(decode.odometry_from_bytes(raw))
         except InputError as error:
@@ -138,8 +152,10 @@ class Inputs:
         except InputError as error:
             self._faults.report("bad_transform", str(error))
             return
+        used = False
         for edge in edges:
             if not self._correction.concerns(edge):
+                used = True
                 self._localizer.add_transform(edge, static)
             elif self._correction.is_rival(edge):
                 self._static_rival |= static
@@ -148,5 +164,7 @@ class Inputs:
                     f"another node publishes {edge.parent} -> {edge.child} on {'/tf_static' if static else '/tf'}; "
                     "stop it (AMCL, a SLAM node, a static publisher), or set tf_broadcast to false here",
                 )
+        if used:
+            self._recorder.message(TF_STATIC if static else TF, raw)
         if self._localizer.holding:
             self._work()

@@ -2,26 +2,57 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nav_msgs.msg import OccupancyGrid
+from rclpy.serialization import deserialize_message
+from scipy.ndimage import binary_dilation
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.geometry import se3
 from registration_ros.io.decode import warm_up_decoder
 from registration_ros.io.maps import load_map
+from registration_ros.io.occupancy import MOST_CELLS, GridFile, centres
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.warm_up import warm_up
+from registration_ros.ros.conversions import pose_numbers
 
 
-class LoadedMap(NamedTuple):
-    path: str
-    prior: PriorMap | None  # None: the localizer keeps a local map
+@dataclass
+class LoadedMap:
+    source: str = ""  # its path, or its topic
+    prior: PriorMap | None = None  # None: the localizer keeps a local map
+    grid: tuple[GridFile, np.ndarray] | None = None  # from a topic: how it lies, and its cells, bottom row first
+    given_id: str = ""
+
+    @property
+    def path(self) -> str:
+        return "" if self.grid else self.source
+
+    @property
+    def identity(self) -> str:
+        return "" if self.prior is None else self.prior.identity
+
+    @property
+    def id(self) -> str:
+        """Nearly every map's file and topic is called `map`, so that name is told apart by folder and content."""
+        path = Path(self.source)
+        if self.given_id or path.stem != "map":
+            return self.given_id or path.stem
+        return f"{path.parent.name or path.stem}-{self.identity[:8]}"
 
 
 def check_map_path(path: str) -> None:
     """What can be told at once. The rest shows when the file is read."""
-    if not os.path.isfile(os.path.expanduser(path)):
+    if not os.path.exists(os.path.expanduser(path)):
         raise InputError(f"there is no map file {path!r}; set map_path to a point cloud file or a Nav2 map YAML")
 
 
@@ -36,16 +67,31 @@ class MapLoader:
     def busy(self) -> bool:
         return self._loading is not None
 
-    def start(self, settings: Settings) -> None:
+    def warm_up(self) -> None:
+        self._worker.submit(_warm_up)
+
+    def read_file(self, settings: Settings) -> None:
         self.cancel()
-        self._loading = self._worker.submit(_load, settings)
+        self._loading = self._worker.submit(_of_file, settings)
+
+    def read_grid(self, settings: Settings, topic: str, raw: bytes, current: LoadedMap | None) -> None:
+        """Hands `current` back if the message holds the same grid."""
+        self.cancel()
+        self._loading = self._worker.submit(_of_grid, settings, topic, raw, current)
 
     def finished(self) -> LoadedMap | None:
-        """Raises the InputError of a map that could not be read."""
+        """Raises InputError for a map that could not be made ready."""
         if self._loading is None or not self._loading.done():
             return None
         loading, self._loading = self._loading, None
-        return loading.result()
+        try:
+            return loading.result()
+        except InputError:
+            raise
+        except MemoryError:
+            raise InputError("there is not enough memory for the map; crop it, or raise map_resolution") from None
+        except Exception as error:  # whatever is wrong with a new map, the vehicle must go on in the old one
+            raise InputError(f"the map cannot be prepared: {error!r}") from None
 
     def cancel(self) -> None:
         if self._loading:
@@ -53,8 +99,48 @@ class MapLoader:
         self._loading = None
 
 
-def _load(settings: Settings) -> LoadedMap:
-    prior = load_map(os.path.expanduser(settings.map_path), settings) if settings.map_path else None
+@functools.cache
+def _warm_up() -> None:
     warm_up_decoder()
     warm_up()
+
+
+def _of_file(settings: Settings) -> LoadedMap:
+    prior = load_map(os.path.expanduser(settings.map_path), settings) if settings.map_path else None
+    _warm_up()
     return LoadedMap(settings.map_path, prior)
+
+
+def _of_grid(settings: Settings, topic: str, raw: bytes, current: LoadedMap | None) -> LoadedMap:
+    try:
+        grid, cells = _decode_grid(raw, settings.global_frame_id)
+        digest = hashlib.sha256(repr((grid.resolution, grid.origin, cells.shape)).encode())
+        digest.update(cells.data)
+        identity = digest.hexdigest()[:32]
+        if current and current.identity == identity:
+            return current
+        # Unknown is -1, which is 255 here.
+        occupied, free = (cells > 100 * grid.occupied_thresh) & (cells <= 100), cells < 100 * grid.free_thresh
+        prior = PriorMap.build(
+            centres(grid, occupied & binary_dilation(free, np.ones((3, 3)))), settings, True, identity
+        )
+    except InputError as error:
+        raise InputError(f"the grid on {topic} cannot be used: {error}") from None
+    _warm_up()
+    return LoadedMap(topic, prior, (grid, cells))
+
+
+def _decode_grid(raw: bytes, map_frame: str) -> tuple[GridFile, np.ndarray]:
+    if len(raw) > MOST_CELLS:
+        raise InputError(f"it has over {MOST_CELLS:,} cells, the limit; crop it or use larger cells")
+    message = deserialize_message(raw, OccupancyGrid)
+    info, frame = message.info, message.header.frame_id.lstrip("/")
+    if frame not in (map_frame, ""):
+        raise InputError(f"it is in the frame {frame!r}; publish it in {map_frame}, or set global_frame_id")
+    if not 0 < len(message.data) == info.width * info.height:
+        raise InputError(f"it has {len(message.data)} values for {info.width} x {info.height} cells; mend its source")
+    x, y, _, *quaternion = pose_numbers(info.origin)
+    T = se3.from_xyz_quaternion((0.0, 0.0, 0.0, *quaternion)) if any(quaternion) else np.eye(4)  # often left unset
+    origin, resolution = (x, y, math.atan2(T[1, 0], T[0, 0])), float(f"{info.resolution:.7g}")  # it is a float32
+    cells = np.frombuffer(message.data, np.uint8).reshape(info.height, info.width)
+    return GridFile(resolution=resolution, origin=origin, mode="raw"), cells

@@ -4,66 +4,70 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import signal
 import sys
-import tempfile
+import threading
+import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from geometry_msgs.msg import PoseWithCovarianceStamped
+from lifecycle_msgs.srv import ChangeState
 from rclpy.context import Context
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from rclpy.task import Future
 
+from registration_ros.config.configuration import Configuration
 from registration_ros.errors import InputError
+from registration_ros.io.parameters import NODE_NAME, read_node_arguments
 from registration_ros.localization.estimate import State, Status
 from registration_ros.ros import runtime
-from registration_ros.ros.arguments import for_ros
+from registration_ros.ros.bond import Bond
 from registration_ros.ros.faults import ONCE, Faults
 from registration_ros.ros.health import Health
 from registration_ros.ros.inputs import topics_of
-from registration_ros.ros.map_loader import LoadedMap, MapLoader, check_map_path
+from registration_ros.ros.map_choice import MapChoice
+from registration_ros.ros.map_loader import LoadedMap, check_map_path
 from registration_ros.ros.map_saver import MapSaver
 from registration_ros.ros.parameters import declare_parameters, on_change
 from registration_ros.ros.pose_memory import PoseMemory
-from registration_ros.ros.requests import listen_for_requests
-from registration_ros.ros.session import Session
+from registration_ros.ros.requests import Requests
+from registration_ros.ros.session import Session, seconds_text
 from registration_ros.ros.subscriptions import resolved
 
 _LIBRARY_LOG = logging.getLogger("registration_ros")
 _WATCH_SECONDS = 0.2
 _SLOW_TICKS = 5  # of those, between the jobs that can wait
+_GRACE_SECONDS = 1.3  # from a signal, for work in other threads
 
 
 class LocalizerNode(LifecycleNode):
-    def __init__(self, context: Context, map_expected: bool = False) -> None:
-        super().__init__("localizer", context=context)
+    def __init__(self, context: Context, configuration: Configuration) -> None:
+        super().__init__(NODE_NAME, context=context)
         _LIBRARY_LOG.handlers = [_ToRosLog(self)]
-        self.configuration = configuration = declare_parameters(self, map_expected)
+        self.configuration, settings = configuration, configuration.node
+        declare_parameters(self, configuration)
         clouds, scans, odometry = topics_of(configuration.localizer)
         for topic in (*clouds, *scans, odometry):
             resolved(self, topic)
         self.session: Session | None = None  # while active, once the map is there
-        self.stopping = False
+        self.stopping_since: float | None = None
         self.stopped: Any = Future()  # its result is the InputError that ended the node, or None
-        self._configured = self._active = self._restoring = False
-        self._map: LoadedMap | None = None
-        self._map_id = ""  # of the map in use, where the parameter may already name the next
-        self._hint: PoseWithCovarianceStamped | None = None
+        self._active = self._mirroring = False
         self._ticks = 0
-        self._loader, self._faults = MapLoader(), Faults()
-        self._memory = PoseMemory(self, configuration.node, self._faults)
-        self._health = Health(self, self._figures)
-        self._initial_pose = listen_for_requests(
-            self, self._faults, configuration.node.amcl_interface, self._on_initial_pose, self._search_again
-        )
-        self._saver = MapSaver(self, lambda: (self.session, self.configuration.node.map_folder))
+        self._faults = Faults()
+        self._maps = MapChoice(self, configuration, self._faults)
+        self._memory = PoseMemory(self, settings, self._faults)
+        self._health = Health(self, self._names, self._figures)
+        self._requests = Requests(self, self._faults, settings.amcl_interface, lambda: self.session)
+        self._saver = MapSaver(self, lambda: self.configuration.node.map_folder)
+        self._bond = Bond(self, _WATCH_SECONDS, not settings.autostart)
+        self._bear_impossible_transitions()
         on_change(self, self._apply)
         runtime.steady_timer(self, _WATCH_SECONDS, self._watch)
-        runtime.steady_timer(self, 1 / configuration.node.tf_rate, self._resend)
-        if configuration.node.autostart:
+        runtime.steady_timer(self, 1 / settings.tf_rate, self._resend)
+        if settings.autostart:
             if configuration.localizer.map_path:
                 check_map_path(configuration.localizer.map_path)
             self.trigger_configure()
@@ -72,75 +76,89 @@ class LocalizerNode(LifecycleNode):
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         try:
-            if self.configuration.localizer.map_path:
-                check_map_path(self.configuration.localizer.map_path)
+            self._maps.open()  # not awaited: a manager gives a transition only seconds
         except InputError as error:
             self._faults.report("bad_map", str(error), ONCE)
             return TransitionCallbackReturn.FAILURE
-        self._faults.clear("bad_map")
-        self._loader.start(self.configuration.localizer)  # not awaited: a manager gives a transition only seconds
-        self._configured = True
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self._active = True  # the next tick starts the session
+        self._bond.form()
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
         session, self.session, self._active = self.session, None, False
         self._report()
+        self._bond.end()
         if session:
             session.close()
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
-        self._loader.cancel()
-        self._configured, self._map = False, None
+        self._maps.close()
         return self.on_deactivate(state)
 
     on_shutdown = on_error = on_cleanup
 
-    def _LifecycleNodeMixin__change_state(self, transition_id: int) -> TransitionCallbackReturn:
-        """Up to Jazzy, rclpy lets a request for an impossible transition end the process."""
-        try:
-            return super()._LifecycleNodeMixin__change_state(transition_id)  # type: ignore[misc, unused-ignore]
-        except RuntimeError:
-            self.get_logger().error("that transition is not possible now; under a manager, set autostart to false")
-            return TransitionCallbackReturn.ERROR
+    def stop(self, *_: object) -> None:
+        """Safe in a signal handler."""
+        self.stopping_since = self.stopping_since or time.monotonic()
 
     def close(self) -> None:
         """The last word is that the vehicle is not localized."""
-        self._loader.cancel()
-        self.stopping, self.session = True, None
-        self._report()
+        self.stop()
+        self.on_deactivate(LifecycleState("", 0))
+        self._maps.close()
         self._memory.close()
         self._health.flush()
         self._saver.close()
 
+    def _bear_impossible_transitions(self) -> None:
+        """Up to Jazzy, rclpy lets a request for one end the process."""
+        service = next(service for service in self.services if service.srv_type is ChangeState)
+        change_state = service.callback
+
+        def answer(request: Any, response: Any) -> Any:
+            with contextlib.suppress(RuntimeError):
+                change_state(request, response)
+            if not response.success and self.configuration.node.autostart:
+                self.get_logger().error("that transition failed; under a manager, set autostart to false")
+            return response
+
+        service.callback = answer
+
     def _watch(self) -> None:
-        if self.stopping:
+        if self.stopped.done():
+            return
+        if self.stopping_since:
             self.stopped.set_result(None)
             return
         self._ticks += 1
+        self._bond.beat()
         self._take_map()
-        self._saver.watch()
-        if self._active and self._map and not self.session:
-            self.session = Session(self, self.configuration, self._map.prior, self._faults, self._memory, self._report)
-            if self._hint:
-                self._on_initial_pose(self._hint)
+        if self._active and self._maps.current and not self.session:
+            helpers = self._faults, self._memory, self._saver, self._report
+            self.session = Session(self, self.configuration, self._maps.current, *helpers)
+            self._requests.hand_over()
+        self._saver.watch(self.session.live_map if self.session else None)
         now_ns = self.get_clock().now().nanoseconds
-        if not now_ns:
+        if now_ns:
+            self._faults.clear("no_clock")
+        else:
             message = "use_sim_time is true and nothing is on /clock; play the bag with --clock, or set it to false"
-            self._faults.report("no_clock", message, 2 * _WATCH_SECONDS)
+            self._faults.report("no_clock", message)
         slow = self._ticks % _SLOW_TICKS == 0
         if self.session:
             self.session.work(now_ns or None)
+            self.session.recorder.watch()
             if slow or not self.session.localizer.status.state.trusted:  # asking the graph is dear
                 self.session.inputs.watch()
         if slow:
-            self._initial_pose.watch()
+            self._requests.initial_pose.watch()
             self._memory.save()
             if self.session:
+                self.session.watch()
                 self.session.visualization.refresh(self._status())
         self._report()
 
@@ -150,77 +168,46 @@ class LocalizerNode(LifecycleNode):
 
     def _take_map(self) -> None:
         try:
-            loaded = self._loader.finished()
+            loaded = self._maps.take()
         except InputError as error:
-            self._keep_old_map(error)
-            return
-        if loaded:
-            self._map = loaded
-            self._faults.clear("bad_map")
-            if loaded.prior is not None:
-                self.get_logger().info(f"loaded the map {loaded.path}")
-                if self.session:
-                    self.session.set_map(loaded.prior)
-            else:
-                self.get_logger().warning("map_path is not set, so the map frame is wherever the vehicle starts")
-        if not self._loader.busy:
-            self._map_id = self.configuration.node.map_id
-
-    def _keep_old_map(self, error: InputError) -> None:
-        if self._map:
-            self._faults.report("bad_map", f"{error} (the old map stays in use)", ONCE)
-            self._restoring = True
-            self.set_parameters([Parameter("map_path", value=self._map.path), Parameter("map_id", value=self._map_id)])
-            self._restoring = False
-        elif self.configuration.node.autostart:
             self.stopped.set_result(error)
-        else:
-            self._faults.report("bad_map", str(error), float("inf"))
+            return
+        if loaded and self.session:
+            self.session.set_map(loaded)
+        path, name = self._maps.path, self._maps.id
+        if (path, name) != (self.configuration.localizer.map_path, self.configuration.node.map_id):
+            self._mirroring = True
+            self.set_parameters_atomically([Parameter("map_path", value=path), Parameter("map_id", value=name)])
+            self._mirroring = False
 
     def _apply(self, values: dict[str, Any]) -> None:
-        configuration = self.configuration.updated(values)
-        path = configuration.localizer.map_path
-        unchanged = not path and not self.configuration.localizer.map_path
-        swap = "map_path" in values and self._configured and not (self._restoring or unchanged)
-        if swap:
-            check_map_path(path)
+        configuration, asked = self.configuration.updated(values), {} if self._mirroring else values
+        self._maps.check(asked, configuration)
         if self.session:
             self.session.configure(configuration)
-        if swap:
-            self._loader.start(configuration.localizer)
+        self._maps.change(asked, configuration)
         self.configuration = configuration
-
-    def _on_initial_pose(self, message: PoseWithCovarianceStamped) -> None:
-        self._hint = None if self.session else message  # kept for the next session
-        self._faults.clear("bad_initial_pose")
-        try:
-            if self.session:
-                self.session.set_initial_pose(message)
-        except InputError as error:
-            self._faults.report("bad_initial_pose", str(error), ONCE)
-
-    def _search_again(self) -> None:
-        self._hint = None
-        if self.session:
-            self.session.search_again()
 
     def _status(self) -> Status:
         if self.session:
             status = self.session.localizer.status
             by_name = {fault.name: fault for fault in self._faults.current() + status.faults}
             return status._replace(faults=tuple(by_name.values()))
-        if self.stopping:
+        if self.stopping_since:
             reason = "shut down"
-        elif not self._active:
-            reason = "for activation" if self._configured else "to be configured"
+        elif self._active:
+            reason = self._maps.awaited
         else:
-            reason = "for the map to load" if self._map or self._loader.busy else "for a map that can be read"
+            reason = "for activation" if self._maps.is_open else "to be configured"
         return Status(State.WAITING, reason, self._faults.current(), (), 0, 0)
 
+    def _names(self) -> dict[str, str]:
+        used = self.session.map if self.session else self._maps.current or LoadedMap(given_id=self._maps.id)
+        return {"map_id": used.id, "map_version": used.identity}
+
     def _figures(self) -> dict[str, str]:
-        path, prior = self._map or ("", None)
-        names = {"map_id": self._map_id or Path(path).stem, "map_version": "" if prior is None else prior.identity}
-        return names | (self.session.figures() if self.session else {})
+        stamp = {"stamp": seconds_text(self.get_clock().now().nanoseconds)}  # unless there is a pose, with its own
+        return stamp | (self.session.figures() if self.session else {})
 
     def _report(self) -> None:
         self._health.update(self._status())
@@ -239,18 +226,17 @@ class _ToRosLog(logging.Handler):
 
 
 def run(arguments: Sequence[str]) -> None:
-    """Until SIGINT or SIGTERM. Raises InputError."""
+    """Until SIGINT or SIGTERM, which then end the process. Raises InputError."""
     # A worker that runs Python gives way after this long, and a callback needs the GIL many times over.
     sys.setswitchinterval(0.0005)
+    given = read_node_arguments(arguments)
     with contextlib.ExitStack() as stack:
-        with tempfile.TemporaryDirectory() as scratch:
-            context = stack.enter_context(runtime.ros_context(for_ros(arguments, Path(scratch))))
-            map_expected = any(b"map_path:" in copy.read_bytes() for copy in Path(scratch).iterdir())
-        stack.callback(_LIBRARY_LOG.handlers.clear)
-        node = LocalizerNode(context, map_expected)
+        context = stack.enter_context(runtime.ros_context(given.for_ros))
+        stack.callback(setattr, _LIBRARY_LOG, "handlers", _LIBRARY_LOG.handlers)
+        node = LocalizerNode(context, given.configuration)
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: setattr(node, "stopping", True))
-            stack.callback(signal.signal, number, signal.SIG_DFL)  # a second one need not wait for a worker
+            signal.signal(number, node.stop)
+            stack.callback(signal.signal, number, signal.SIG_DFL)
         executor = runtime.cheapest_executor(context)
         executor.add_node(node)
         for ending in (node.destroy_node, executor.shutdown, node.close):
@@ -258,3 +244,7 @@ def run(arguments: Sequence[str]) -> None:
         runtime.spin_until(executor, node.stopped)
         if error := node.stopped.result():
             raise error
+    # Python waits for its threads, and one that prepares a map or searches it cannot be interrupted.
+    deadline = threading.Timer((node.stopping_since or 0) + _GRACE_SECONDS - time.monotonic(), os._exit, [0])
+    deadline.daemon = True
+    deadline.start()

@@ -14,6 +14,7 @@ from registration_ros.errors import InputError
 from registration_ros.geometry import se3
 from registration_ros.io.saved_pose import load_pose, save_pose
 from registration_ros.ros.faults import ONCE, Faults
+from registration_ros.ros.folders import ros_home
 
 _MOVED_METRES, _MOVED_RADIANS = 0.05, 0.02  # a parked vehicle does not wear its disk
 
@@ -22,8 +23,7 @@ class PoseMemory:
     """A pose holds only in the map that it was found in. The map identity "" stands for no map, and is not saved."""
 
     def __init__(self, node: Node, settings: NodeSettings, faults: Faults) -> None:
-        home = os.environ.get("ROS_HOME") or "~/.ros"
-        default = f"{home}/registration_ros{node.get_fully_qualified_name()}.pose"
+        default = f"{ros_home()}/registration_ros{node.get_fully_qualified_name()}.pose"
         self._path = Path(os.path.expanduser(settings.saved_pose_path or default)) if settings.save_pose else None
         self._faults = faults
         self.last: tuple[np.ndarray, str] | None = None  # T_map_base and the map's identity

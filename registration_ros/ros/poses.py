@@ -9,10 +9,10 @@ from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 
+from registration_ros.config.configuration import Configuration
 from registration_ros.localization.estimate import Estimate
 from registration_ros.ros import runtime
 from registration_ros.ros.conversions import fill
-from registration_ros.ros.parameters import Configuration
 
 _TWIST_VARIANCE = 1.0  # the twist is a by-product with no error estimate; zero would tell a filter that it is exact
 

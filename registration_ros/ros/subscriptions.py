@@ -40,22 +40,21 @@ class Following:
         faults: Faults,
         kind: Any,
         topic: str,
-        callback: Callable[[Any], None],
+        callback: Callable[[bytes], None],
         depth: int,
         reliability: str = "auto",
-        raw: bool = True,
     ) -> None:
         self.name = resolved(node, topic)
         self._node, self._faults, self._depth = node, faults, depth
-        self._type_name = f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
+        self.type_name = f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
         self._follows, self._reliable = reliability == "auto", reliability != "best_effort"
-        self._subscribe = lambda: node.create_subscription(kind, topic, callback, self._qos(), raw=raw)
+        self._subscribe = lambda: node.create_subscription(kind, topic, callback, self._qos(), raw=True)
         self.subscription: Any = self._subscribe()
 
     def watch(self) -> None:
         offers = []
         for publisher in self._node.get_publishers_info_by_topic(self.name):
-            if publisher.topic_type == self._type_name:
+            if publisher.topic_type == self.type_name:
                 offers.append(publisher.qos_profile.reliability == ReliabilityPolicy.RELIABLE)
             else:
                 self._faults.report("wrong_type", self._about_wrong_type(publisher.topic_type))
@@ -82,4 +81,4 @@ class Following:
             remedy = "name a LaserScan in scan_topics, and a PointCloud2 in cloud_topics"
         else:
             remedy = "point the node at another topic"
-        return f"{self.name} carries {found}, not {self._type_name}; {remedy}"
+        return f"{self.name} carries {found}, not {self.type_name}; {remedy}"

@@ -12,7 +12,7 @@ def test_the_node_and_replay_give_the_same_poses(hall, tmp_path, with_map, toler
     """To the file's last digit, except that a search on the node's worker answers a scan or more later."""
     drive = Drive(hall, 4.0, speed=2.5, start=12.0)
     write_recording(drive, tmp_path, odometry=("tf",))
-    settings = {"map_path": tmp_path / "map.pcd"} if with_map else {}
+    settings = {"map_path": tmp_path / "map.pcd"} if with_map else {"map_memory": 0}
     options = ["--map", str(tmp_path / "map.pcd")] if with_map else []
     assert main(["localize", str(tmp_path / "bag"), "--out", str(tmp_path / "out"), *options]) == 0
     replayed = np.loadtxt(tmp_path / "out/trajectory.tum")

@@ -227,7 +227,7 @@ def test_rival_places_are_shown_until_a_click_chooses_one(rig, hall_map, tmp_pat
         rig.drive_until(lambda: markers and sum(marker.ns == "hypotheses" for marker in markers[-1].markers) >= 2)
     assert (rig.status["state"], rig.status["localized"]) == ("ambiguous", "false")
     with rig.publisher(PoseWithCovarianceStamped, "initialpose") as publisher:
-        publisher.publish(hint(rig.drive.truth_at(rig.now_ns), "map_origin"))
+        publisher.publish(hint(rig.drive.truth_at(rig.now_ns)))
         assert max(rig.track()) < 0.1
     assert rig.set(map_path=str(hall_map)).successful
     rig.drive_until(lambda: rig.status["map_id"] == "hall")

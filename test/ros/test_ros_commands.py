@@ -11,74 +11,13 @@ from PIL import Image
 from vehicle_rig import FIRST_START, Rig
 
 from registration_ros.cli.main import main
-from registration_ros.errors import InputError
 from registration_ros.geometry import se3
-from registration_ros.ros import runtime
-from registration_ros.ros.arguments import for_ros
-from registration_ros.ros.parameters import declare_parameters
 from registration_ros.simulation.drive import Drive
 from registration_ros.simulation.recording import write_recording
 from registration_ros.simulation.sensors import lidar
 
 PROJECT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "registration_ros"]
-
-
-def configuration_from(arguments, scratch):
-    from rclpy.node import Node
-
-    with runtime.ros_context(for_ros(["--ros-args", *arguments], scratch)) as context:
-        node = Node("localizer", context=context)
-        try:
-            return declare_parameters(node)
-        finally:
-            node.destroy_node()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "/**:\n  ros__parameters:\n    initial_pose: [1, 2.5, 0, 0, 0, -1]\n    tf_rate: 30\n    scan_topics: []\n",
-        "\ufeff# Truck\r\nlocalizer:\r\n  ros__parameters:\r\n    initial_pose: 1 2.5 0 0 0 -1\r\n    tf_rate: 3e1\r\n"
-        "amcl:\r\n  ros__parameters:\r\n    max_particles: 2000\r\n",
-        "initial_pose: [1, 25e-1, 0, 0, 0, -1]\ntf_rate: 30.0\n",
-    ],
-)
-def test_parameter_files_as_people_type_them(text, tmp_path):
-    (tmp_path / "truck.yaml").write_bytes(text.encode())
-    arguments = ["--params-file", str(tmp_path / "truck.yaml"), "-p", "search_region:=[0, 0, 5.5, 9]"]
-    found = configuration_from(arguments, tmp_path)
-    assert (found.localizer.initial_pose, found.node.tf_rate) == ((1, 2.5, 0, 0, 0, -1), 30)
-    assert (found.localizer.search_region, found.localizer.scan_topics) == ((0, 0, 5.5, 9), ())
-
-
-@pytest.mark.parametrize(
-    ("arguments", "remedy"),
-    [
-        (["-p", "max_pionts:=3"], "did you mean max_points"),
-        (["-p", "tf_rat:=3"], "did you mean tf_rate"),
-        (["-p", "tf_rate:=0"], "between 1.0 and 200.0"),
-        (["--params-file", "/no/such.yaml"], "check the path"),
-        (["-p", "map_path"], "name:=value"),
-    ],
-)
-def test_bad_parameters_are_refused(arguments, remedy, tmp_path):
-    with pytest.raises(InputError, match=remedy):
-        configuration_from(arguments, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("# Truck\n/**:\n  ros__parameters:\n    max_range:\n", "line 4: max_range has no value"),
-        ("/**:\n  ros_parameters:\n    max_range: 30\n", "two underscores"),
-        ("/**:\n\tros__parameters:\n", "not valid YAML.*line 2"),
-    ],
-)
-def test_a_faulty_parameter_file_is_refused_by_its_own_name(text, cause, tmp_path):
-    (tmp_path / "truck.yaml").write_text(text)
-    with pytest.raises(InputError, match=f"/truck.yaml.*{cause}"):
-        configuration_from(["--params-file", str(tmp_path / "truck.yaml")], tmp_path)
 
 
 @pytest.mark.parametrize("content", [None, "not a cloud"])

@@ -16,6 +16,7 @@ from rclpy.parameter import Parameter, parameter_value_to_python
 from rclpy.qos import QoSProfile
 from tf2_msgs.msg import TFMessage
 
+from registration_ros.cli.main import main
 from registration_ros.geometry import se3
 from registration_ros.io.decode import decode_tf
 from registration_ros.ros import runtime
@@ -27,6 +28,12 @@ from registration_ros.simulation.sensors import PERIOD_NS
 
 PATIENCE = 30.0  # seconds; a passing test never waits this long
 FIRST_START = 300.0  # kernels may have to compile
+
+
+def replayed(bag, out):
+    """The trajectory that `localize` gives with no options."""
+    assert main(["localize", str(bag), "--out", str(out)]) == 0
+    return np.loadtxt(out / "trajectory.tum")
 
 
 class Rig:
