@@ -113,6 +113,20 @@ def test_a_stretch_keeps_the_static_transforms_and_survives_a_bad_scan(drive, me
     assert_tracked(drive, tmp_path / "out", 15)
 
 
+def test_an_outage_to_the_end_is_a_stop_and_a_reference_gives_the_errors(drive, messages, localize, tmp_path, capsys):
+    messages = [m for m in messages if m.topic != "points" or m.arrival_ns < drive.start_ns + 1.55e9]
+    np.savetxt(tmp_path / "truth.tum", drive.truth())
+    summary = localize(messages, "--truth", tmp_path / "truth.tum")
+    (stop,) = summary["stop_list"]
+    assert stop["outage"] and stop["seconds"] == pytest.approx(1.5, abs=0.2) and "1 stop" in capsys.readouterr().out
+    assert summary["truth"]["poses"] == summary["trusted"] and summary["truth"]["sideways_m"]["worst"] < 0.05
+    assert summary["map_hash"] in (tmp_path / "out/report.html").read_text()
+
+    np.savetxt(tmp_path / "truth.tum", drive.truth() + 60 * np.eye(8)[0])
+    summary = localize(messages, "--truth", tmp_path / "truth.tum", "--duration", 1.5, status=2)
+    assert summary["stops"] == 0 and "covers no pose" in capsys.readouterr().err
+
+
 def test_a_sensor_on_its_own_clock(drive, messages, localize, write_bag, tmp_path, capsys):
     messages = list(on_own_clock(messages))
     assert localize(messages, status=1)["trusted"] == 0
