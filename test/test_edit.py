@@ -238,3 +238,12 @@ def test_a_room_that_fits_in_two_ways_needs_a_guess(edit, table, tmp_path, capsy
     rough = table(MARKS[:2], se3.transform(T_SITE_MAP, MARKS[:2] + np.array([(0.3, 0.2, 0), (0, -0.2, 0)])))
     edit(bare, "--onto", tmp_path / "survey.pcd", "--align", rough)
     assert np.abs(read_cloud(tmp_path / "out/map.pcd") - se3.transform(T_SITE_MAP, bare)).max() < 0.01
+
+
+def test_a_like_room_with_other_fittings_is_refused_even_with_a_guess(edit, table, tmp_path):
+    def hall(*racks):
+        return np.vstack([box((0, 0, 0), (12, 8, 3), 0.1), *(box((*low, 0), (*high, 2.5), 0.1) for low, high in racks)])
+
+    write_cloud(tmp_path / "survey.pcd", hall(*(((x, 2), (x + 1, 7)) for x in (3, 6, 9))))
+    given = hall(*(((2.5, y), (11, y + 0.3)) for y in (2.5, 3.5, 4.5, 5.5, 6.5)))
+    assert edit(given, "--onto", tmp_path / "survey.pcd", "--align", table(MARKS, MARKS), status=1) is None

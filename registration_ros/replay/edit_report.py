@@ -88,7 +88,7 @@ def _summary(sources: Mapping[str, str | None], edit: Edit, edited: Edited, find
             ],
         }
     if (placement := edited.placement) is not None:
-        summary["share_on_other_map"] = round(placement.fitness, 3)
+        summary["share_on_other_map"] = round(placement.share, 3)
         summary["apart_from_other_map_m"] = round(placement.apart, 4)
     return summary
 

@@ -75,7 +75,7 @@ def apply(edit: Edit, points: np.ndarray, grid: grids.Grid | None) -> Edited:
     if len(removed) or T[2, 2] < math.cos(LEVEL):
         surfaces = surfaces_of(points, flat)
     floor = floor and Floor(se3.transform(T, floor.point), T[:3, :3] @ floor.up, floor.share)
-    plan = grids.cut(followed or _made(points, surfaces, flat, grid is not None, remarks), edit.crop, edit.erase)
+    plan = grids.cut(followed or _made(points, surfaces, floor, flat, grid is not None, remarks), edit.crop, edit.erase)
     return Edited(points, flat, plan, T @ T_scaled_old, removed, surfaces, floor, alignment, placement, remarks)
 
 
@@ -116,7 +116,11 @@ def _followed(grid: grids.Grid | None, T: np.ndarray, scale: float, floor: Floor
     return grids.moved(grid, T[[0, 1, 3]] @ lift)
 
 
-def _made(points: np.ndarray, surfaces: Surfaces, flat: bool, had_one: bool, remarks: list[str]) -> FloorPlan:
+def _made(
+    points: np.ndarray, surfaces: Surfaces, floor: Floor | None, flat: bool, had_one: bool, remarks: list[str]
+) -> FloorPlan:
+    if floor and floor.tilt > LEVEL:
+        points = np.column_stack([points[:, :2], points[:, 2] - floor.height_at(points[:, :2])])
     plan, floor_seen = grids.from_cloud(points, surfaces.spacing, flat)
     if had_one:
         remarks.append("The map was tilted, so its grid was made anew; paint in again what was painted in the old one.")

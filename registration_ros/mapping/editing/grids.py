@@ -16,7 +16,6 @@ from registration_ros.mapping.surfaces import ground_under, some_of, without_str
 _MOST_CELLS = 100_000_000
 _FINEST = 0.05
 _FLOOR_GAP = 0.3  # metres from a point of the floor that count as floor too
-_LEAST_FLOOR = 0.1  # share of a cloud's area
 
 
 class Grid(NamedTuple):
@@ -93,9 +92,10 @@ def from_cloud(points: np.ndarray, spacing: float, flat: bool) -> tuple[FloorPla
     plan = FloorPlan(occupied, floor, corner, resolution)
     width = 2 * math.ceil(_FLOOR_GAP / resolution) + 1
     floor = ndimage.minimum_filter(ndimage.maximum_filter(floor, width), width)
-    within = inside(_outline(points), *_centres(plan))
-    seen = np.count_nonzero(floor & ~ndimage.maximum_filter(occupied, 3)) > _LEAST_FLOOR * np.count_nonzero(within)
-    return plan._replace(free=(floor if seen else within) & ~occupied), bool(seen)
+    # Where the floor was removed, the feet of the walls pass for it, and cover less than the walls do.
+    seen = np.count_nonzero(floor & ~ndimage.maximum_filter(occupied, 3)) > np.count_nonzero(occupied) / 2
+    free = floor if seen else inside(_outline(points), *_centres(plan))
+    return plan._replace(free=free & ~occupied), bool(seen)
 
 
 def _outline(points: np.ndarray) -> list[np.ndarray]:

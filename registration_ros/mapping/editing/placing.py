@@ -10,14 +10,16 @@ from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.geometry import se3
+from registration_ros.geometry.neighbours import kd_tree
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.estimate import Estimate, State
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.mapping.floor_plan import FloorPlan
-from registration_ros.mapping.surfaces import ground_under
+from registration_ros.mapping.floor_plan import OBSTACLE_HEIGHTS, FloorPlan
+from registration_ros.mapping.surfaces import ground_under, some_of
 from registration_ros.registration.kabsch import fit_pairs
 
 _STEP, _PERIOD_NS, _MOST_SCANS = 0.4, 200_000_000, 500  # 2 m/s, for up to 200 m
@@ -28,13 +30,15 @@ _COLUMNS, _ROWS = 360, 36  # of the sensor, which sees 45° up and down
 _ARM = 5.0  # metres: a pose's turn counts as a shift of what lies this far from it
 _ONE_PLACE = 0.5  # metres within which the poses must agree, or else as a share of the route:
 _DRIFT = 0.02
-_FEWEST_POSES = 5
+_FEWEST_POSES, _LEAST_SHARE = 5, 0.5
+_SMOOTHED = 25  # poses, about 10 m
+_ON_MAP, _MAPPED = 0.15, 1.5  # metres from the other map's nearest point
 
 
 class Placement(NamedTuple):
     T_other_map: np.ndarray
-    apart: float  # metres that the two maps then differ by, along 95 % of the route
-    fitness: float  # share of what was seen there that lies on the other map
+    apart: float  # metres that the two maps then differ by along the route, seen from above
+    share: float  # of its obstacles that the other map has too, where both have anything
 
 
 class NotPlaced(Exception):
@@ -110,24 +114,58 @@ def place(points: np.ndarray, flat: bool, plan: FloorPlan, other: PriorMap, gues
     if not len(route):
         raise NotPlaced("the map has no free space to look from")
     ground = points[:1, 2].repeat(len(route)) if flat else ground_under(points, route)
-    route = np.column_stack([route, ndimage.uniform_filter1d(ndimage.median_filter(ground, 25), 25)])
+    route = np.column_stack([route, ndimage.uniform_filter1d(ndimage.median_filter(ground, _SMOOTHED), _SMOOTHED)])
     localizer = Localizer(Settings(), other)
     if guess is not None:
         localizer.set_initial_pose(guess @ se3.from_xyz_rpy([*route[0], 0, 0, 0]))
     estimates = _drive(points, flat, route, localizer)
-    found = [(route[e.stamp_ns // _PERIOD_NS - 1], e.T_map_base, e) for e in estimates if e.T_map_base is not None]
-    found = [one for one in found if one[2].state is State.TRACKING]
+    tracked = [e for e in estimates if e.state is State.TRACKING]
+    found = [(route[e.stamp_ns // _PERIOD_NS - 1], e.T_map_base) for e in tracked if e.T_map_base is not None]
     if len(found) < _FEWEST_POSES:
         doubtful = any(e.state is State.AMBIGUOUS or e.state.trusted for e in estimates)
         raise NotPlaced("no place fits beyond doubt" if doubtful else "no place fits")
     arms = _ARM * np.array([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)])
     ours, theirs = (
-        np.vstack([at + arms for at, _, _ in found]),
-        np.vstack([se3.transform(T, arms) for _, T, _ in found]),
+        np.vstack([at + arms for at, _ in found]),
+        np.vstack([se3.transform(T, arms) for _, T in found]),
     )
     axes, T = [0, 1] if flat or other.flat else [0, 1, 2], np.eye(4)
     T[np.ix_([*axes, 3], [*axes, 3])] = fit_pairs(ours[:, axes], theirs[:, axes], np.ones(len(ours)))
-    residuals = np.linalg.norm((se3.transform(T, ours) - theirs)[:, axes], axis=1).reshape(-1, len(arms)).mean(axis=1)
-    if residuals.max() > max(_ONE_PLACE, _DRIFT * _STEP * len(found) / 2):
-        raise NotPlaced(f"its parts fit in places that disagree by {residuals.max():.1f} m")
-    return Placement(T, float(np.percentile(residuals, 95)), float(np.median([e.fitness for _, _, e in found])))
+    offsets = (se3.transform(T, ours) - theirs).reshape(-1, len(arms), 3).mean(axis=1)[:, :2]
+    if (worst := np.linalg.norm(offsets, axis=1).max()) > max(_ONE_PLACE, _DRIFT * _STEP * len(found) / 2):
+        raise NotPlaced(f"its parts fit in places that disagree by {worst:.1f} m")
+    apart = np.linalg.norm(ndimage.median_filter(offsets, (_SMOOTHED, 1)), axis=1).max()
+    if len(axes) == 3:
+        T = _polished(points, T, other)
+    share = _share_on(se3.transform(T, _obstacles(some_of(points, 100_000), flat)), other, flat)
+    if share < _LEAST_SHARE:  # as where a corner of one hall fits a corner of another
+        raise NotPlaced(f"only {100 * share:.0f} % of it fits at the best place")
+    return Placement(T, float(apart), share)
+
+
+def _polished(points: np.ndarray, T: np.ndarray, other: PriorMap) -> np.ndarray:
+    """By the whole map at once, which holds its tilt better than any route does."""
+    some, surface = se3.transform(T, some_of(points, 20_000)) - other.origin, other.surface
+    middle = np.median(some, axis=0)
+    T_local_middle = se3.from_xyz_rpy([*middle, 0, 0, 0])
+    fit = align(
+        surface, as_source(some - middle), T_local_middle, surface.size, loose_prior(surface), usual_noise(surface)
+    )
+    shift = se3.from_xyz_rpy([*other.origin, 0, 0, 0])
+    return shift @ fit.T_target_source @ se3.invert(shift @ T_local_middle) @ T
+
+
+def _obstacles(points: np.ndarray, flat: bool) -> np.ndarray:
+    """Floors and roofs would fit anywhere."""
+    heights = np.ones(len(points)) if flat else points[:, 2] - ground_under(points, points[:, :2])
+    return points[(heights > 2 * OBSTACLE_HEIGHTS[0]) & (heights < OBSTACLE_HEIGHTS[1])]
+
+
+def _share_on(ours: np.ndarray, other: PriorMap, flat: bool) -> float:
+    """Of our obstacles that stand where the other map has anything, those that it has too."""
+    theirs, axes, level = other.sample(3_000_000), (1, 1, not (flat or other.flat)), (1, 1, 0)
+    ours = voxel_centroids(ours * axes, _ON_MAP)
+    ours = ours[kd_tree(voxel_centroids(theirs * level, _MAPPED / 2)).query(ours * level)[0] < _MAPPED]
+    theirs, reach = _obstacles(theirs, other.flat) if flat else theirs, max(_ON_MAP, 1.5 * other.surface.size)
+    gaps = kd_tree(theirs * axes).query(ours, distance_upper_bound=reach)[0]
+    return np.count_nonzero(gaps < reach) / max(len(ours), 1)

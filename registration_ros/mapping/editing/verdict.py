@@ -16,7 +16,7 @@ _SMALLEST, _SMALLEST_CUT = 1.0, 5.0  # metres across: of any map, and of what is
 _SPARSEST = 1.0  # metres between points
 _THICK = 0.15  # metres
 _LEAST_CROSSING = 0.02
-_LEAST_FITNESS = 0.5
+_LEAST_SHARE = 0.65
 
 
 class Findings(NamedTuple):
@@ -77,5 +77,5 @@ def _judge_placement(edited: Edited, findings: Findings) -> None:
     if (worst := placement.apart) > CLOSE:
         line = f"The two maps differ in shape by {worst:.2f} m; one of them is bent, or its scale is off."
         (findings.faults if worst > USABLE else findings.remarks).append(line)
-    if placement.fitness < _LEAST_FITNESS:
-        findings.remarks.append(f"Only {100 * placement.fitness:.0f} % of it lies on the other map; check the plan.")
+    if placement.share < _LEAST_SHARE:
+        findings.remarks.append(f"Only {100 * placement.share:.0f} % of it lies on the other map; check the plan.")
