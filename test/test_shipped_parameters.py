@@ -1,4 +1,5 @@
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import yaml
@@ -18,3 +19,10 @@ def test_an_example_file_holds_only_what_differs_from_the_defaults(name):
     settings, named = read_settings(path), yaml.safe_load(path.read_text())["/**"]["ros__parameters"]
     assert named
     assert all(getattr(settings, key) != getattr(Settings(), key) for key in named)
+
+
+def test_the_dds_profile_opens_no_way_to_the_network():
+    """Humble keeps a profile's transports beside the loopback one of ROS_LOCALHOST_ONLY."""
+    profile = ElementTree.parse(Path(__file__).parents[1] / "config/fastdds.xml")
+    assert [kind.text for kind in profile.iterfind(".//{*}type")] == ["SHM"]
+    assert {part.tag.partition("}")[2] for part in profile.find(".//{*}rtps")} == {"userTransports"}

@@ -19,6 +19,7 @@ _WAYS_OUT = (
     "ROS_LOCALHOST_ONLY",
     "FASTDDS_DEFAULT_PROFILES_FILE",
     "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "SKIP_DEFAULT_XML_FILE",
     "CYCLONEDDS_URI",
     "ROS_LOG_DIR",
 )
@@ -34,6 +35,7 @@ def private_graph(home: Path) -> Iterator[None]:
             for name in _WAYS_OUT:
                 os.environ.pop(name, None)
             os.environ.update(ROS_DOMAIN_ID=str(domain), ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_HOME=str(home))
+            os.environ["SKIP_DEFAULT_XML_FILE"] = "1"  # Fast DDS would read a profile from the working directory
             if os.environ.get("ROS_DISTRO") == "humble":
                 os.environ["ROS_LOCALHOST_ONLY"] = "1"
             yield
