@@ -5,6 +5,8 @@ from __future__ import annotations
 import array
 import collections
 import math
+import textwrap
+import time
 
 import numpy as np
 from geometry_msgs.msg import Pose, PoseStamped, TransformStamped
@@ -22,32 +24,44 @@ from registration_ros.ros import runtime
 from registration_ros.ros.conversions import fill, pose_message
 from registration_ros.ros.health import summary
 
-_MAP_POINTS, _PATH_POSES, _PATH_STEP = 300_000, 400, 0.25
+_MAP_POINTS, _PATH_POSES, _PATH_STEP = 100_000, 400, 0.25
+_MAP_SECONDS = 5.0  # RViz's Reset drops the map and does not ask for it again, so it is resent this often
+_LEVEL = 0.8  # a normal with more than this in z is of a floor or a roof, which would hide the rest from above
 _GREEN, _AMBER, _RED = (ColorRGBA(r=r, g=g, b=0.1, a=1.0) for r, g in ((0.2, 0.9), (1.0, 0.7), (1.0, 0.2)))
 
 
 class Visualization:
-    """RViz draws in float32, so a map with large coordinates is drawn in a child frame that lies near it."""
+    """RViz first looks at its fixed frame's origin, and clicks on that frame's ground plane.
+
+    So `origin_frame` lies on the floor in the middle of the map. A map with coordinates too large for RViz's float32
+    is also drawn in that frame.
+    """
 
     def __init__(self, node: Node, map_frame: str) -> None:
         self.origin_frame = f"{map_frame}_origin"
-        self.T_map_origin = np.eye(4)
+        self.T_map_origin = self._T_drawn_map = np.eye(4)
         self._node, self._map_frame, self._frame = node, map_frame, map_frame
         self._tf_static = node.create_publisher(TFMessage, "/tf_static", runtime.LATCHED)
         self._map = node.create_publisher(PointCloud2, "~/map", runtime.LATCHED)
         self._aligned = node.create_publisher(PointCloud2, "~/aligned_points", 1)
         self._path = node.create_publisher(Path, "~/path", 1)
         self._markers = node.create_publisher(MarkerArray, "~/markers", 1)
-        self._unsent: PriorMap | None = None
+        self._prior: PriorMap | None = None
+        self._map_due = -math.inf
+        self._clock_ns = 0
         self._trail: collections.deque[tuple[int, np.ndarray]] = collections.deque(maxlen=_PATH_POSES)
         self._T_map_base = np.eye(4)  # where the state is written
 
     def set_map(self, prior: PriorMap | None) -> None:
-        self._unsent = prior
+        self._prior, self._map_due = prior, -math.inf
         self._trail.clear()
-        self.T_map_origin[:3, 3] = 0.0 if prior is None else prior.origin
-        self._T_map_base = self.T_map_origin
-        self._frame = self.origin_frame if self.T_map_origin[:3, 3].any() else self._map_frame
+        self._T_map_base = self.T_map_origin = np.eye(4)
+        if prior is not None:
+            low, high = np.percentile(_some(prior.surface.points, 20_000), [1, 99], axis=0)
+            self.T_map_origin[:3, 3] = prior.origin + np.append((low + high)[:2] / 2, low[2])
+        far = prior is not None and prior.origin[:2].any()
+        self._frame = self.origin_frame if far else self._map_frame
+        self._T_drawn_map = se3.invert(self.T_map_origin) if far else np.eye(4)
         edge = TransformStamped(header=Header(frame_id=self._map_frame), child_frame_id=self.origin_frame)
         fill(edge.transform.translation, edge.transform.rotation, self.T_map_origin)
         self._tf_static.publish(TFMessage(transforms=[edge]))
@@ -59,16 +73,14 @@ class Visualization:
         if not self._trail or math.dist(T[:2, 3], self._trail[-1][1][:2, 3]) > _PATH_STEP:
             self._trail.append((estimate.stamp_ns, T))
         if estimate.points is not None and self._aligned.get_subscription_count():
-            points = se3.transform(self._near_origin(T), estimate.points[:, :3])
+            points = se3.transform(self._T_drawn_map @ T, estimate.points[:, :3])
             self._aligned.publish(self._cloud(points, estimate.stamp_ns))
 
     def withdraw(self) -> None:
         self._trail.clear()  # or the path would join two places that the vehicle never drove between
 
     def refresh(self, status: Status) -> None:
-        if self._unsent is not None and self._map.get_subscription_count():
-            self._map.publish(self._cloud(self._unsent.sample(_MAP_POINTS) - self.T_map_origin[:3, 3], 0))
-            self._unsent = None
+        self._refresh_map()
         if self._path.get_subscription_count():
             poses = [PoseStamped(header=self._header(stamp_ns), pose=self._pose(T)) for stamp_ns, T in self._trail]
             self._path.publish(Path(header=self._header(0), poses=poses))
@@ -79,16 +91,25 @@ class Visualization:
         for publisher in (self._tf_static, self._map, self._aligned, self._path, self._markers):
             self._node.destroy_publisher(publisher)
 
+    def _refresh_map(self) -> None:
+        before_ns, self._clock_ns = self._clock_ns, self._node.get_clock().now().nanoseconds
+        due = time.monotonic() > self._map_due or self._clock_ns < before_ns  # RViz resets itself when a bag loops
+        if due and self._prior is not None and self._map.get_subscription_count():
+            points = se3.transform(self._T_drawn_map, _upright(self._prior))
+            self._map.publish(self._cloud(points, 0))
+            self._map_due = time.monotonic() + _MAP_SECONDS
+
     def _markers_of(self, status: Status) -> MarkerArray:
         text = self._marker("state", 0, Marker.TEXT_VIEW_FACING, self._T_map_base)
-        text.text = "\n".join([summary(status), *(fault.name for fault in status.faults)])
+        text.text = "\n".join([*textwrap.wrap(summary(status), 40), *(fault.name for fault in status.faults)])
         text.color = _GREEN if status.state is State.TRACKING else _AMBER if status.state.trusted else _RED
+        text.scale.z = 1.3
+        text.pose.position.y += 3.0 + text.scale.z * text.text.count("\n") / 2  # clear of the arrow, seen from above
         text.pose.position.z += 3.0
-        text.scale.z = 0.6
         markers = [Marker(header=self._header(0), action=Marker.DELETEALL), text]
         for index, hypothesis in enumerate(status.hypotheses):
             arrow = self._marker("hypotheses", index, Marker.ARROW, hypothesis.T_map_base)
-            arrow.scale.x, arrow.scale.y, arrow.scale.z, arrow.color = 1.5, 0.25, 0.25, _AMBER
+            arrow.scale.x, arrow.scale.y, arrow.scale.z, arrow.color = 2.5, 0.5, 0.5, _AMBER
             markers.append(arrow)
         return MarkerArray(markers=markers)
 
@@ -108,7 +129,15 @@ class Visualization:
         return Header(stamp=runtime.time_message(stamp_ns), frame_id=self._frame)
 
     def _pose(self, T_map_base: np.ndarray) -> Pose:
-        return pose_message(self._near_origin(T_map_base))
+        return pose_message(self._T_drawn_map @ T_map_base)
 
-    def _near_origin(self, T_map_base: np.ndarray) -> np.ndarray:
-        return se3.invert(self.T_map_origin) @ T_map_base
+
+def _upright(prior: PriorMap) -> np.ndarray:
+    """A sample of the map without its floors and roofs, in the map frame."""
+    patches = _some(prior.surface.patches[: len(prior.surface)], 3 * _MAP_POINTS)
+    points, normals = patches[:, :3], patches[:, 3:6]
+    return _some(points[np.abs(normals[:, 2]) < _LEVEL], _MAP_POINTS) + prior.origin
+
+
+def _some(rows: np.ndarray, limit: int) -> np.ndarray:
+    return rows[:: len(rows) // limit + 1]
