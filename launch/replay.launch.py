@@ -1,27 +1,25 @@
-"""The localizer on a recorded bag, in simulated time."""
+"""The localizer on a recorded bag, in simulated time; see docs/launch.md."""
 
-from pathlib import Path
+from launch.actions import Shutdown
+from launch_ros.actions import Node
 
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchDescription
-from launch.launch_description_sources import PythonLaunchDescriptionSource
-from launch.substitutions import LaunchConfiguration
+from registration_ros.cli.launch_actions import description, localizer
+from registration_ros.cli.launch_plans import REPLAY, replay_plan
 
-from launch import LaunchDescription
+
+def actions(given):
+    pushed = "" if given["namespace"].startswith("/") else given.get("ros_namespace", "")  # by an including file
+    plan, play = replay_plan(given, f"{pushed}/{given['namespace']}")
+    player = Node(
+        package="registration_ros",
+        executable="registration-ros",
+        namespace=given["namespace"],
+        arguments=play,
+        output="screen",
+        on_exit=Shutdown(reason="the player has ended"),
+    )
+    return [*localizer(given, plan, on_exit=Shutdown(reason="the localizer has ended")), player]
 
 
 def generate_launch_description():
-    bag, rate, delay = map(LaunchConfiguration, ("bag", "rate", "delay"))
-    return LaunchDescription(
-        [
-            DeclareLaunchArgument("bag", description="The bag to play"),
-            DeclareLaunchArgument("rate", default_value="1.0", description="Times the recorded speed"),
-            DeclareLaunchArgument("delay", default_value="5.0", description="Seconds for the map to load first"),
-            IncludeLaunchDescription(
-                PythonLaunchDescriptionSource(str(Path(__file__).with_name("localizer.launch.py"))),
-                launch_arguments={"use_sim_time": "true", "save_pose": "false"}.items(),
-            ),
-            ExecuteProcess(
-                cmd=["ros2", "bag", "play", bag, "--rate", rate, "--delay", delay, "--clock"], output="screen"
-            ),
-        ]
-    )
+    return description(REPLAY, actions)

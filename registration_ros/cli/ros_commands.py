@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -19,13 +20,17 @@ def _need_ros() -> None:
             raise InputError(f"this command needs ROS 2's {package}; source a distribution, or use the .venv of `make`")
 
 
-def _rate(text: str) -> float:
-    try:
-        if 0.01 <= float(text) <= 1000:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text} is not a rate; give a number from 0.01 to 1000")
+def _number(least: float, most: float) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if least <= float(text) <= most:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"{text} will not do; give a number from {least:g} to {most:g}")
+
+    return convert
+
+
+_rate = _number(0.01, 1000)
 
 
 def node(parser: argparse.ArgumentParser) -> Run:
@@ -46,12 +51,24 @@ def play(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("bag", type=Path, metavar="BAG")
     parser.add_argument("--rate", type=_rate, default=1.0, metavar="R", help="times the recorded speed")
     parser.add_argument("--loop", action="store_true", help="start again at the end")
+    parser.add_argument("--delay", type=_number(0, 3600), default=0.0, metavar="S", help="wait this long first")
+    parser.add_argument("--wait-for", default="", metavar="NODE", help="start once this localizer is ready")
+    parser.add_argument(
+        "--topic", action="append", default=[], metavar="NAME[:=NEW]", help="play this topic, repeatable (default: all)"
+    )
+    parser.add_argument("--without-frame", default="", metavar="FRAME", help="leave out what TF hangs from this frame")
+    parser.add_argument("--clock-from", default="", metavar="TOPIC", help="/clock follows this topic's stamps")
+    parser.add_argument("--ros-args", nargs=argparse.REMAINDER, default=[], help="the rest is for ROS")
 
     def run(args: argparse.Namespace) -> int:
         _need_ros()
-        from registration_ros.ros.player import play_bag
+        from registration_ros.ros.bag_player import Playback, play_bag
 
-        play_bag(args.bag, args.rate, args.loop)
+        topics = {name: new or name for name, _, new in (text.partition(":=") for text in args.topic)}
+        playback = Playback(
+            args.rate, args.loop, args.delay, topics, args.without_frame, args.clock_from, args.wait_for
+        )
+        play_bag(args.bag, playback, ["--ros-args", *args.ros_args])
         return 0
 
     return run

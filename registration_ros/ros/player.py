@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from rosgraph_msgs.msg import Clock
 
-from registration_ros.errors import InputError
-from registration_ros.io.bag import Bag
 from registration_ros.ros import runtime
 
 _CLOCK_STEP_NS = 20_000_000
-_MATCH_SECONDS = 4.0  # discovery takes up to three
 
 
 def message_class(type_name: str) -> Any:
@@ -62,46 +56,11 @@ class Player:
             self.publishers[topic].publish(data)
 
 
+def is_static(topic: str) -> bool:
+    return topic.endswith("tf_static")
+
+
 def _qos(topic: str) -> QoSProfile:
-    return (
-        runtime.TF_STATIC
-        if topic.endswith("tf_static")
-        else runtime.TF
-        if topic.endswith("tf")
-        else QoSProfile(depth=10)
-    )
-
-
-def play_bag(path: Path, rate: float, loop: bool) -> None:
-    with Bag(path) as bag, runtime.plain_node("player") as node:
-        types = {name: topic.type for name, topic in bag.topics.items() if message_class(topic.type)}
-        if left_out := sorted(bag.topics.keys() - types.keys()):
-            logging.getLogger("registration_ros").warning(f"types not installed, so not played: {' '.join(left_out)}")
-        types.pop("/clock", None)
-        if not types:
-            raise InputError(f"{path} has no topic that can be played; install its message packages")
-        player = Player(node, types)
-        deadline = time.monotonic() + _MATCH_SECONDS
-        while time.monotonic() < deadline and not any(p.get_subscription_count() for p in player.publishers.values()):
-            time.sleep(0.05)
-        time.sleep(0.5)  # for the same subscriber's other topics
-        while True:
-            for _ in player.play(_as_cdr(bag, types), rate):
-                pass
-            if not loop:
-                break
-        for publisher in player.publishers.values():
-            publisher.wait_for_all_acked(Duration(seconds=1))
-
-
-def _as_cdr(bag: Bag, types: Mapping[str, str]) -> Iterator[tuple[int, str, bytes]]:
-    from rosbags.typesys import Stores, get_typestore
-
-    store = get_typestore(Stores.LATEST)
-    for time_ns, topic, raw in bag.messages(list(types)):
-        try:
-            data = bytes(store.ros1_to_cdr(raw, types[topic]) if bag.topics[topic].ros1 else raw)
-        except Exception:  # damaged bytes can raise anything
-            logging.getLogger("registration_ros").warning(f"skipped a message on {topic} that cannot be converted")
-            continue
-        yield time_ns, topic, data
+    if is_static(topic):
+        return runtime.TF_STATIC
+    return runtime.TF if topic.endswith("tf") else QoSProfile(depth=10)
