@@ -148,7 +148,7 @@ def test_a_long_shift_is_thinned_and_keeps_its_worst_moment():
     figures = plan.figure(), charts([Series("deviation", seconds, deviation)])
     assert len(json.dumps(figures)) < 2_000_000
     (worst,) = (trace for trace in figures[0]["data"] if trace["name"] == "over 25 cm")
-    assert worst["customdata"][0] <= 12_345.7 <= worst["customdata"][1]
+    assert np.hypot(worst["x"][0] - 20 * np.cos(1234.57), worst["y"][0] - 20 * np.sin(1234.57)) < 2.5
     assert (12_345.7, 0.3) in zip(figures[1]["data"][1]["x"], figures[1]["data"][1]["y"], strict=True)
 
 

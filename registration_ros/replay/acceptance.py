@@ -152,7 +152,7 @@ def plan_of(results: Results, ground: np.ndarray, cell: float, upright: bool) ->
     elif not upright and len(everything := np.vstack([ground, *clouds])):
         axes = sorted(np.argsort(everything.std(0))[1:].tolist())  # look along the thinnest axis
     plan = Plan(axes)
-    plan.cloud("map", ground, cell, "#868e96")
+    plan.cloud("map", ground, cell, "#656d75")
     if clouds and len(ground):
         plan.cloud("some scans", np.vstack(clouds), min(cell, _SCAN_CELL), "#e8590c", shown=False)
     elif clouds:
@@ -197,3 +197,4 @@ def _add_accuracy(page: Page, truth: Mapping[str, Any], trusted: int) -> None:
     page.table(("Error", "95 % within", "Worst"), rows)
     if truth["in_bound"] is not None:
         page.text(f"{_percent(truth['in_bound'])} of them lie within their own deviation; about 95 % should.")
+    page.text("These figures include the reference's own error.")

@@ -18,7 +18,8 @@ th { font-weight: 600 } thead th { position: sticky; top: 0; background: #fff }
 [data-place] { cursor: pointer } [data-place]:hover { background: #f1f3f5 } [data-place].chosen { background: #ffe8cc }
 button { font: inherit; min-width: 2.2em; cursor: pointer }
 pre { background: #f1f3f5; padding: 0.7em; overflow-x: auto; user-select: all }
-.figure { break-inside: avoid } .close image { image-rendering: pixelated }
+.figure { break-inside: avoid; position: relative } .close image { image-rendering: pixelated }
+.figure output { position: absolute; right: 10px; bottom: 0; font-variant-numeric: tabular-nums }
 footer { margin: 2em 0; color: #495057; font-size: 0.9em }
 @media print { .rows { max-height: none } }
 """
@@ -28,7 +29,7 @@ const figures = JSON.parse(document.getElementById("figures").textContent);
 document.querySelectorAll(".figure").forEach((div, k) => figures[k].div = div);
 const plans = figures.filter(f => f.kind === "plan"), charts = figures.filter(f => f.kind === "charts");
 const rows = [...document.querySelectorAll("[data-place]")];
-const AROUND_METRES = 10, AROUND_SECONDS = 5;
+const AROUND_METRES = 10, AROUND_SECONDS = 5, REACH_PIXELS = 12;
 
 // Dates go to Plotly as text, since it would move numbers into the reader's time zone.
 const onAxis = (f, s) => s === null || f.clock === null ? s : new Date(1e3 * (f.clock + s)).toISOString().slice(0, -1);
@@ -65,10 +66,36 @@ function highlight(chart) {
   }
 }
 
+// Plotly reports only points of its traces, and a map is a picture.
+function pointer(f, event) {
+  if (!event.target.classList.contains("nsewdrag")) return null;
+  const box = event.target.getBoundingClientRect(), {xaxis, yaxis} = f.div.layout;
+  const pixel = (xaxis.range[1] - xaxis.range[0]) / box.width;
+  const at = [xaxis.range[0] + pixel * (event.clientX - box.x), yaxis.range[1] - pixel * (event.clientY - box.y)];
+  return {at, reach: REACH_PIXELS * pixel};
+}
+
+function nearest(points, {at, reach}) {
+  let found = -1;
+  points.forEach(([x, y], k) => {
+    const distance = Math.hypot(x - at[0], y - at[1]);
+    if (distance <= reach) [found, reach] = [k, distance];
+  });
+  return found;
+}
+
 function linkPlan(f) {
-  f.div.on("plotly_click", ({points: [point]}) => {
-    if (point.data.meta === "places") choose(point.customdata, false);
-    if (point.data.meta === "path") showTime(point.customdata, point.customdata);
+  const readout = f.div.appendChild(document.createElement("output"));
+  f.div.addEventListener("mousemove", event => {
+    readout.textContent = pointer(f, event)?.at.map(metres => metres.toFixed(2)).join(", ") ?? "";
+  });
+  f.div.addEventListener("click", event => {
+    const here = pointer(f, event);
+    if (!here) return;
+    const place = f.places[nearest(f.places.map(p => p.at), here)];
+    const seconds = f.track?.seconds[nearest(f.track.x.map((x, k) => [x ?? NaN, f.track.y[k]]), here)];
+    if (place) choose(place.label, false);
+    else if (seconds !== undefined) showTime(seconds, seconds);
   });
   // A picture has no entry in the legend, so an empty trace stands for it.
   f.div.on("plotly_restyle", ([change]) => {

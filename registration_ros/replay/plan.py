@@ -23,7 +23,6 @@ _DEVIATIONS = (0.02, 0.05, 0.1, 0.25)
 _DEVIATION_COLOURS = ("#0b5cad", "#22b8cf", "#f2c037", "#f76707", "#a61e4d")
 _DEVIATION_NAMES = ("within 2 cm", "2 to 5 cm", "5 to 10 cm", "10 to 25 cm", "over 25 cm")
 _HEIGHTS = (0.3, 2.5)  # above the floor: walls and racks, without floor or ceiling
-_WHERE = "%{x:.2f}, %{y:.2f}"
 
 
 def walls_of(points: np.ndarray, lowest: float, highest: float) -> np.ndarray:
@@ -97,7 +96,7 @@ class Plan:
         self._track = {"seconds": numbers(seconds, 2), "x": numbers(flat[:, 0], 3), "y": numbers(flat[:, 1], 3)}
         self._track["trace"] = len(self._traces)
         glow = {"color": "rgba(190, 75, 219, 0.35)", "width": 12}
-        self._add("", flat[:0], mode="lines", line=glow, hoverinfo="skip", hovertemplate=None)
+        self._add("", flat[:0], mode="lines", line=glow)
         styles, classes = [("path", PATH_COLOUR)], np.zeros(len(kept), int)
         if deviation is not None:  # the worst along each segment, so that thinning hides nothing
             styles = list(zip(_DEVIATION_NAMES, _DEVIATION_COLOURS, strict=True))
@@ -105,11 +104,9 @@ class Plan:
         for k, (name, colour) in enumerate(styles):
             starts = known[kept] & (classes == k)
             drawn = starts | np.append(False, starts[:-1])
-            rows = np.column_stack([flat, seconds])[drawn]
-            rows = np.insert(rows, np.flatnonzero(~starts[drawn]) + 1, np.nan, axis=0)
+            rows = np.insert(flat[drawn], np.flatnonzero(~starts[drawn]) + 1, np.nan, axis=0)
             if len(rows):
-                line = {"color": colour, "width": 2.5}
-                self._add(name, rows[:, :2], mode="lines", line=line, meta="path", customdata=numbers(rows[:, 2], 2))
+                self._add(name, rows, mode="lines", line={"color": colour, "width": 2.5})
         start = flat[known[kept]][:1]
         self._add("start", start, mode="markers", marker={"color": "#2b8a3e", "size": 11, "symbol": "diamond"})
 
@@ -135,13 +132,11 @@ class Plan:
             text=[escaped(one.label) for one in marked],
             textfont={"color": "#fff", "size": 11},
             hovertext=["<br>".join(map(escaped, textwrap.wrap(one.text, 60))) for one in marked],
-            hovertemplate="%{hovertext}<extra></extra>",
-            customdata=[one.label for one in marked],
-            meta="places",
+            hoverinfo="text",
         )
 
     def _add(self, name: str, flat: np.ndarray, **style: Any) -> None:
-        trace = {"name": escaped(name), "showlegend": bool(name), "hovertemplate": _WHERE, **style}
+        trace = {"name": escaped(name), "showlegend": bool(name), "hoverinfo": "skip", **style}
         self._traces.append({"x": numbers(flat[:, 0], 3), "y": numbers(flat[:, 1], 3), **trace})
         if np.isfinite(flat).any():
             self._corners += [np.nanmin(flat, axis=0), np.nanmax(flat, axis=0)]
