@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from registration_ros.errors import InputError, line_for
 from registration_ros.io import cloud_formats
 from registration_ros.io.atomic import atomic_write
 from registration_ros.io.reading import reading
+from registration_ros.io.text_table import rows_at_a_glance
+from registration_ros.io.units import Unit
 
 MOST_POINTS = 100_000_000
 LARGEST_FILE = 16 << 30
@@ -53,8 +57,6 @@ class CloudFile(NamedTuple):
 
 
 def _gather(path: str | Path, source: cloud_formats.Source) -> np.ndarray:
-    if not 0 <= source.claimed <= MOST_POINTS:
-        raise InputError(f"{path} claims {source.claimed:,} points and the limit is {MOST_POINTS:,}; thin or crop it")
     points, kept, seen = np.empty((source.claimed, 3)), 0, 0  # pages that are never filled cost no memory
     for columns in source.batches:
         finite = np.isfinite(columns[0]) & np.isfinite(columns[1]) & np.isfinite(columns[2])
@@ -81,21 +83,50 @@ def _warn_if_rounded(path: str | Path, points: np.ndarray) -> None:
         )
 
 
-def read_cloud_file(path: str | Path) -> CloudFile:
+def refuse_too_many(path: str | Path, count: int) -> None:
+    if not 0 <= count <= MOST_POINTS:
+        raise InputError(f"{path} claims {count:,} points and the limit is {MOST_POINTS:,}; thin or crop it")
+
+
+@contextlib.contextmanager
+def _opened(path: str | Path) -> Iterator[tuple[Path, BinaryIO]]:
     with reading(path, LARGEST_FILE) as found, found.open("rb") as file:
         suffix = found.suffix.lower()
         if suffix not in READERS:
             raise InputError(f"{path} is not named as a cloud file; use one of {' '.join(READERS)}")
         try:
-            source = READERS[suffix](found, file)
-            points = _gather(path, source)
+            yield found, file
         except Exception as error:  # each library has errors of its own for a damaged file
             if line_for(error):
                 raise
             cause = f"no valid {error} in its header" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise InputError(f"cannot read {path} as {suffix[1:].upper()}: {cause}; copy or export it again") from None
+
+
+def claimed_points(path: str | Path) -> int:
+    """By the header, so that a file past the limit is refused at once. 0 for a small text file."""
+    with _opened(path) as (found, file):
+        read = READERS[found.suffix.lower()]
+        source = None if read is cloud_formats.text else read(found, file)
+        count = source.claimed if source else rows_at_a_glance(found, MOST_POINTS)
+        refuse_too_many(path, count)
+        if source and source.least_bytes > found.stat().st_size:
+            raise ValueError(f"it is cut short, far below its {count:,} points")
+    return count
+
+
+def read_cloud_and_unit(path: str | Path) -> tuple[CloudFile, Unit | None]:
+    """The unit is the one that the file states, if any. The points are not converted."""
+    claimed_points(path)
+    with _opened(path) as (found, file):
+        source = READERS[found.suffix.lower()](found, file)
+        points = _gather(path, source)
     _warn_if_rounded(path, points)
-    return CloudFile(points, source.claimed, tuple(source.fields))
+    return CloudFile(points, source.claimed, tuple(source.fields)), source.unit
+
+
+def read_cloud_file(path: str | Path) -> CloudFile:
+    return read_cloud_and_unit(path)[0]
 
 
 def read_cloud(path: str | Path) -> np.ndarray:

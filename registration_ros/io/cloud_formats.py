@@ -1,4 +1,7 @@
-"""One reader for each cloud format. Each gives the points in batches, and raises ValueError on a damaged file."""
+"""One reader for each cloud format. Each gives the points in batches, and raises ValueError on a damaged file.
+
+PCD and PLY are read here because a vehicle does without Open3D, which with what it brings takes 518 MB.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from registration_ros.errors import InputError, line_for
-from registration_ros.io.text_table import read_numbers
+from registration_ros.io.text_table import read_points
+from registration_ros.io.units import Unit, las_unit, stated_unit
 
 _BATCH_BYTES = 1 << 24
 _BATCH_POINTS = 1 << 18
+_LEAST_BYTES = 3  # of a point that is not compressed
 _PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
 
 
@@ -24,6 +29,8 @@ class Source(NamedTuple):
     claimed: int  # points, by the header
     fields: Sequence[str]
     batches: Iterable[Sequence[np.ndarray]]  # x, y and z; nothing is read until these are asked for
+    unit: Unit | None = None  # if the file states it
+    least_bytes: int = 0  # that so many points take
 
 
 class _Column(NamedTuple):
@@ -41,6 +48,10 @@ def _header(file: BinaryIO, last: str) -> list[list[str]]:
             if words[0] == last:
                 return lines
     raise ValueError(f"its header has no {last} line")
+
+
+def _remarked_unit(header: list[list[str]]) -> Unit | None:
+    return stated_unit(" ".join(words) for words in header if words[0].startswith(("#", "comment", "obj_info")))
 
 
 def _xyz(columns: list[_Column], sizes: Iterable[int]) -> tuple[list[np.dtype], list[int], int]:
@@ -86,13 +97,15 @@ def _compressed(file: BinaryIO, columns: list[_Column], count: int) -> Iterator[
 
 
 def pcd(path: Path, file: BinaryIO) -> Source:
-    header = {words[0]: words[1:] for words in _header(file, "data")}
+    lines = _header(file, "data")
+    header = {words[0]: words[1:] for words in lines}
     names = header["fields"]
     rows = zip(names, header["type"], header["size"], header.get("count", ["1"] * len(names)), strict=True)
     columns = [_Column(name, np.dtype(f"<{kind}{size}"), int(repeats)) for name, kind, size, repeats in rows]
     count = int(header["points"][0]) if "points" in header else int(header["width"][0]) * int(header["height"][0])
     read = {"ascii": _ascii, "binary": _binary, "binary_compressed": _compressed}[header["data"][0]]
-    return Source(count, names, read(file, columns, count))
+    least_bytes = 0 if read is _compressed else _LEAST_BYTES * count
+    return Source(count, names, read(file, columns, count), _remarked_unit(lines), least_bytes)
 
 
 def ply(path: Path, file: BinaryIO) -> Source:
@@ -113,7 +126,8 @@ def ply(path: Path, file: BinaryIO) -> Source:
             columns = [_Column(n, np.dtype(_PLY_TYPES.get(kind, kind)).newbyteorder(order)) for kind, n in scalars]
         if name == "vertex":
             read = _ascii if encoding == "ascii" else _binary
-            return Source(count, [column.name for column in columns], read(file, columns, count))
+            names = [column.name for column in columns]
+            return Source(count, names, read(file, columns, count), _remarked_unit(header), _LEAST_BYTES * count)
         if encoding == "ascii":
             next(itertools.islice(file, count, count), None)  # passes that many lines
         else:
@@ -133,26 +147,27 @@ def las(path: Path, file: BinaryIO) -> Source:
         _extra("lazrs")
     reader = _extra("laspy").open(file, closefd=False)
     batches = ([np.asarray(rows[axis]) for axis in "xyz"] for rows in reader.chunk_iterator(_BATCH_POINTS))
-    return Source(reader.header.point_count, list(reader.header.point_format.dimension_names), batches)
+    header = reader.header
+    unit = las_unit([*header.vlrs, *(header.evlrs or ())])
+    return Source(header.point_count, list(header.point_format.dimension_names), batches, unit)
 
 
 def e57(path: Path, file: BinaryIO) -> Source:
-    reader = _extra("pye57").E57(str(path))
-    headers = [reader.get_header(k) for k in range(reader.scan_count)]
+    with _extra("pye57").E57(str(path)) as reader:
+        headers = [reader.get_header(k) for k in range(reader.scan_count)]
+        counts, fields = [header.point_count for header in headers], headers[0].point_fields
 
     def batches() -> Iterator[Sequence[np.ndarray]]:
-        with reader, warnings.catch_warnings():
+        with _extra("pye57").E57(str(path)) as reader, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for k, header in enumerate(headers):
+            for k, count in enumerate(counts):
                 scan = reader.read_scan(k, ignore_missing_fields=True)
                 yield [scan[f"cartesian{axis}"] for axis in "XYZ"]
-                yield [
-                    np.full(header.point_count - len(scan["cartesianX"]), np.nan)
-                ] * 3  # marked invalid, and left out
+                yield [np.full(count - len(scan["cartesianX"]), np.nan)] * 3  # marked invalid, and left out
 
-    return Source(sum(header.point_count for header in headers), headers[0].point_fields, batches())
+    return Source(sum(counts), fields, batches(), Unit(1, 1, 1))
 
 
 def text(path: Path, file: BinaryIO) -> Source:
-    rows = read_numbers(path, xyz=True)
-    return Source(len(rows), "xyz", [list(rows.T)])
+    rows, unit = read_points(path)
+    return Source(len(rows), "xyz", [list(rows.T)], unit)

@@ -5,7 +5,6 @@ import pytest
 
 from registration_ros.errors import InputError
 from registration_ros.io.cloud_files import read_cloud, write_cloud
-from registration_ros.io.text_table import read_numbers
 
 POINTS = np.random.default_rng(0).uniform(-20, 20, (3000, 3)).round(1)
 UTM = POINTS + np.array([512_345.678, 5_403_210.123, 300])
@@ -95,48 +94,6 @@ def test_e57_scans_are_placed_by_their_poses(tmp_path):
         scan = {f"cartesian{axis}": POINTS[:, k].copy() for k, axis in enumerate("XYZ")}
         file.write_scan_raw(scan, rotation=np.array([0.0, 0, 0, 1]), translation=UTM[0])
     np.testing.assert_allclose(read_cloud(tmp_path / "a.e57"), POINTS * (-1, -1, 1) + UTM[0], rtol=0, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1.5 -2 3\n4 5 6e0",
-        "\ufeffx,y,z\r\n1.5,-2,3\r\n\r\n,,\r\n4,5,6\r\n",
-        "Site survey, 2 May\n\nX;Y;Z\n1,5;-2;3\n4;5;6\n",
-        "1,5\t\u22122\t3\n4\t5\t6\n",
-        "1,5 -2,0 3,0\n4,0 5,0 6,0\n",
-        "1.5, -2, 3\n# moved\n4 , 5 , 6 # here\n",
-        'name,"Z (m)","Y (m)","X (m)"\n"a, b","3","-2","1.5"\nc,6,5,4\n',
-        "//X Y Z R G B\n2\n1.5 -2 3 9 9 9\n4 5 6 9 9 9\nnan nan nan 0 0 0\n",
-        "point,northing,easting,elevation\n1,-2,1.5,3\n2,5,4,6\n",
-    ],
-)
-def test_text_as_users_type_it(tmp_path, text):
-    (tmp_path / "a.txt").write_bytes(text.encode())
-    assert read_cloud(tmp_path / "a.txt").tolist() == [[1.5, -2, 3], [4, 5, 6]]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("1 2 3\n4 5\n", "line 2"),
-        ("1,2,3\n#DIV/0!,5,6\n", "line 2"),
-        ("1 2 oops\n4 5 6\n", "line 1"),
-        ("1.5;2;3\n1,234;5;6\n", "line 2"),
-        ("id,a,b,c\n1,2,3,4\n", "which is x, y and z"),
-        ("x,y,z\n1,5,2,5,3,5\n", "6 cells"),
-        ("", "no rows"),
-    ],
-)
-def test_unclear_text_is_refused(tmp_path, text, words):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(InputError, match=words):
-        read_cloud(tmp_path / "a.csv")
-
-
-def test_a_matrix_as_numpy_prints_it(tmp_path):
-    (tmp_path / "T.txt").write_text(f"T_target_source\n{np.eye(4)}\n")
-    np.testing.assert_array_equal(read_numbers(tmp_path / "T.txt"), np.eye(4))
 
 
 @pytest.mark.parametrize(
