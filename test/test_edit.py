@@ -190,6 +190,7 @@ def test_wall_thickness_is_that_of_the_noise(noise):
     [
         "name,map_x,map_y,x,y\nA,1.5,2,3,-4\nB 2,5,6,7,8\n",
         "\ufeffSurvey;;;;\r\n\r\nName;Map X;MAP-Y;X (m);Y (m);\r\nA;1,5;2;3;\u22124;\r\n;;;;\r\nB 2;5;6;7;8",
+        "name,map_x,map_y,x,y\nA,1.5,2,3,-4\nB 2,5,6,7,8\nTotal,6.5,8,10,4\n",
         'Northing [mm]\tEasting [mm]\tnote\tmap_y\tmap_x\tid\n-4000\t3000\t"a\nb"\t2\t1.5\tA\n8000\t7000\t\t6\t5\tB 2',
     ],
 )

@@ -47,12 +47,12 @@ def add_bag_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def settings_from(args: argparse.Namespace, map_path: str | None) -> Settings:
+def settings_from(args: argparse.Namespace, map_path: str | None, default: Settings | None = None) -> Settings:
     """Those of --config, with --initial-pose and the map's path where they are given."""
     from registration_ros.config.settings import Settings
     from registration_ros.io.parameters import read_settings
 
-    settings = read_settings(args.config, args.node) if args.config else Settings()
+    settings = read_settings(args.config, args.node) if args.config else default or Settings()
     overrides = {"map_path": map_path, "initial_pose": args.initial_pose}
     return settings.updated({name: value for name, value in overrides.items() if value is not None})
 

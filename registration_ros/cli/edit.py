@@ -58,7 +58,7 @@ def _run(args: argparse.Namespace) -> int:
             print(f"{args.map} was not placed on {args.onto}, since {error}; {remedy}", file=sys.stderr)
             return 1
         findings = judge(wanted, edited)
-        write_map(draft, edited)  # type: ignore[arg-type]
+        write_map(draft, edited.points, edited.plan)
         sources = {"edited_from": args.map, "aligned_to": args.align, "placed_on": args.onto}
         summary = write_edit_report(draft, sources, wanted, edited, findings)
         written = outputs.set_aside("unfit") if findings.faults else folder

@@ -21,6 +21,7 @@ from registration_ros.cli.bag_options import (
 if TYPE_CHECKING:
     from registration_ros.replay.acceptance import Outcome
     from registration_ros.replay.driver import Replay
+    from registration_ros.replay.incident import Incident
 
 _USED = "settings_used.yaml"
 
@@ -37,8 +38,10 @@ def _run(args: argparse.Namespace) -> int:
     from registration_ros.io.map_sources import map_inputs
     from registration_ros.io.outputs import Outputs
     from registration_ros.io.parameters import read_settings
+    from registration_ros.replay.incident import Incident
 
-    settings = settings_from(args, map_path=args.map and os.path.abspath(os.path.expanduser(args.map)))
+    incident, map_path = Incident.at(args.bag), args.map and os.path.abspath(os.path.expanduser(args.map))
+    settings = settings_from(args, map_path, incident.settings if incident else None)
     folder, inputs = Path(args.out).expanduser(), [args.bag, args.config, args.truth, *map_inputs(settings.map_path)]
     with Bag(args.bag) as bag, Outputs("localize", inputs, args.overwrite) as outputs:
         replay = replay_from(args, bag, settings)
@@ -46,16 +49,18 @@ def _run(args: argparse.Namespace) -> int:
         repeated = args.config and os.path.realpath(os.path.expanduser(args.config)) == os.path.realpath(folder / _USED)
         spared = repeated and read_settings(args.config, args.node) == replay.settings
         draft = outputs.folder(folder, [name for name in RUN_FILES if not (spared and name == _USED)])
-        outcome = _localize(args, replay, draft)
+        outcome = _localize(args, replay, incident, draft)
         if spared:
             (draft / _USED).unlink()
     print(f"{outcome.line}; see {folder / 'report.html'}")
+    for line in incident.verdict() if incident else ():
+        print(line)
     if outcome.status:
         print(outcome.problem, file=sys.stderr)
     return outcome.status
 
 
-def _localize(args: argparse.Namespace, replay: Replay, draft: Path) -> Outcome:
+def _localize(args: argparse.Namespace, replay: Replay, incident: Incident | None, draft: Path) -> Outcome:
     from registration_ros.io.decode import warm_up_decoder
     from registration_ros.io.maps import load_map
     from registration_ros.localization.localizer import Localizer
@@ -63,9 +68,13 @@ def _localize(args: argparse.Namespace, replay: Replay, draft: Path) -> Outcome:
     from registration_ros.replay.acceptance import report_run
 
     settings = replay.settings
-    prior = load_map(settings.map_path, settings) if settings.map_path else None
+    if incident:
+        prior = incident.load_map(settings)
+    else:
+        prior = load_map(settings.map_path, settings) if settings.map_path else None
     warm_up_decoder()
     warm_up(searching=prior is not None)
     localizer = Localizer(settings, prior)
     estimates = with_progress(replay.run(localizer), replay.scans)
+    estimates = incident.follow(estimates, localizer) if incident else estimates
     return report_run(draft, estimates, replay, localizer, prior, process_age(), args.truth)

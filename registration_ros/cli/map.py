@@ -77,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
             return 1
         replayed = time.perf_counter()
         site = build_map(graph, read_old_map(old_path, prior.surface.size) if prior else None)
-        write_map(draft, site)
+        write_map(draft, site.points, site.plan)
         results = Results(draft)
         results.record(log.corrected(site.corrections, graph.piece))
         summary = results.summarize(

@@ -56,7 +56,7 @@ class CloudFile(NamedTuple):
     fields: tuple[str, ...]
 
 
-def _gather(path: str | Path, source: cloud_formats.Source) -> np.ndarray:
+def _gather(source: cloud_formats.Source) -> np.ndarray:
     points, kept, seen = np.empty((source.claimed, 3)), 0, 0  # pages that are never filled cost no memory
     for columns in source.batches:
         finite = np.isfinite(columns[0]) & np.isfinite(columns[1]) & np.isfinite(columns[2])
@@ -66,8 +66,6 @@ def _gather(path: str | Path, source: cloud_formats.Source) -> np.ndarray:
         kept, seen = kept + count, seen + len(finite)
     if seen < source.claimed:
         raise ValueError(f"it is cut short, with {seen:,} of its {source.claimed:,} points")
-    if not kept:
-        raise InputError(f"{path} holds no finite points; export it again")
     return points[:kept]
 
 
@@ -115,12 +113,14 @@ def claimed_points(path: str | Path) -> int:
     return count
 
 
-def read_cloud_and_unit(path: str | Path) -> tuple[CloudFile, Unit | None]:
+def read_cloud_and_unit(path: str | Path, may_be_empty: bool = False) -> tuple[CloudFile, Unit | None]:
     """The unit is the one that the file states, if any. The points are not converted."""
     claimed_points(path)
     with _opened(path) as (found, file):
         source = READERS[found.suffix.lower()](found, file)
-        points = _gather(path, source)
+        points = _gather(source)
+    if not (len(points) or may_be_empty):
+        raise InputError(f"{path} holds no finite points; export it again")
     _warn_if_rounded(path, points)
     return CloudFile(points, source.claimed, tuple(source.fields)), source.unit
 

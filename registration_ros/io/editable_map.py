@@ -9,7 +9,7 @@ import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry import se3
-from registration_ros.io.cloud_files import read_cloud
+from registration_ros.io.map_sources import find_map, read_map_cloud
 from registration_ros.io.occupancy import GridFile, is_grid, read_cells, read_grid_file, wall_points
 from registration_ros.mapping.editing.grids import Grid
 
@@ -22,13 +22,12 @@ def _grid(file: GridFile) -> Grid:
 
 def read_editable_map(path: str | Path) -> tuple[np.ndarray, Grid | None]:
     """The two belong together if they have one name. A grid with no cloud gives the points of its walls."""
-    path = Path(path).expanduser()
-    path = path / "map.pcd" if path.is_dir() else path
+    path = find_map(path)
     if is_grid(path):
         file, cloud = read_grid_file(path), path.with_suffix(".pcd")
-        return read_cloud(cloud) if cloud.is_file() else wall_points(file), _grid(file)
-    points, grid = read_cloud(path), None
-    if (beside := path.with_suffix(".yaml")).is_file():
+        return read_map_cloud(cloud) if cloud.is_file() else wall_points(file), _grid(file)
+    points, grid = read_map_cloud(path), None
+    if (beside := path.parent / f"{path.stem}.yaml").is_file():
         try:
             grid = _grid(read_grid_file(beside))
         except InputError as error:

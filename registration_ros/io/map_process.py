@@ -18,7 +18,9 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a Ctrl-C meant for the node must not cost the map
     try:
         with Outputs("save_map", [], repeatable=False) as outputs:
-            write_map(outputs.folder(sys.argv[1], MAP_FILES), build_map(pickle.load(sys.stdin.buffer)))
+            draft = outputs.folder(sys.argv[1], MAP_FILES)
+            site = build_map(pickle.load(sys.stdin.buffer))
+            write_map(draft, site.points, site.plan)
     except InputError as error:
         sys.stdout.write(str(error))
         return 2

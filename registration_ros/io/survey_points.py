@@ -11,7 +11,8 @@ import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.io.reading import SMALL_FILE, reading
-from registration_ros.io.text_table import _cells, _plain
+from registration_ros.io.text_table import cells_of, plain
+from registration_ros.io.units import metres_in
 from registration_ros.mapping.editing.survey import SurveyPoints
 
 _MOST_POINTS = 2000
@@ -28,7 +29,7 @@ _SAME = {
     "height": "z",
 }
 _UNIT = re.compile(r"[(\[]\s*(\w+)\s*[)\]]\s*$|[_ ](m|[cm]m|ft)\s*$")
-_METRES = dict.fromkeys(("m", "metre", "metres", "meter", "meters"), 1.0) | {"cm": 0.01, "mm": 0.001, "ft": 0.3048}
+_SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)  # a spreadsheet's last row
 _NO_HEIGHT = ("", "-", "n/a", "na", "nan")
 
 
@@ -41,7 +42,7 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """Its line's number, its separator and its cells."""
     for number, line in enumerate(lines, 1):
         for separator in ",;\t| ":
-            cells = next(_cells([line.lstrip("# ")], separator), [])
+            cells = next(cells_of([line.lstrip("# ")], separator), [])
             keys = [_key(cell) for cell in cells]
             if set(keys) >= _NEEDED:
                 if twice := [name for name, key in zip(_COLUMNS, _KEYS, strict=True) if keys.count(key) > 1]:
@@ -53,9 +54,9 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _unit(path: Path, cell: str) -> float:
     found = _UNIT.search(cell.lower())
     unit = (found[1] or found[2]) if found else "m"
-    if unit not in _METRES:
+    if not (metres := metres_in(unit)):
         raise InputError(f"{path}: the column {cell!r} has an unknown unit; use m, cm, mm or ft")
-    return _METRES[unit]
+    return metres
 
 
 def _number(cell: str, name: str, commas: bool) -> float:
@@ -74,9 +75,10 @@ def _read(path: Path) -> SurveyPoints:
     columns = {name: keys.index(key) for name, key in zip(_COLUMNS, _KEYS, strict=True) if key in keys}
     label = next((k for k, key in enumerate(keys) if key in ("name", "id", "point", "pointid", "label")), None)
     body = ("" if line.startswith("# ") else line.strip("\r") for line in lines[first:])
-    rows = [(n, [cell.strip() for cell in row]) for n, row in enumerate(_cells(body, separator), first + 1)]
+    rows = [(n, [cell.strip() for cell in row]) for n, row in enumerate(cells_of(body, separator), first + 1)]
     rows = [(n, row + [""] * (len(header) - len(row))) for n, row in rows if [_key(cell) for cell in row] != keys]
     rows = [(n, row) for n, row in rows if any(row[k] for k in columns.values())]
+    rows = [(n, row) for n, row in rows if not any(_SUMMARY.fullmatch(cell) for cell in row[:1])]
     if not 2 <= len(rows) <= _MOST_POINTS:
         raise InputError(f"{path} has {len(rows):,} rows of points; give from 2 to {_MOST_POINTS:,}")
     # Where any number has a point, a comma might group thousands, and is refused.
@@ -88,7 +90,7 @@ def _read(path: Path) -> SurveyPoints:
         for name, k in columns.items():
             unit = _unit(path, header[k])
             try:
-                out[_COLUMNS.index(name)] = unit * _number(_plain(row[k]), name, commas)
+                out[_COLUMNS.index(name)] = unit * _number(plain(row[k]), name, commas)
             except ValueError:
                 remedy = "give a number with no unit or thousands mark, or remove the row"
                 raise InputError(f"{path} line {number}: {name} is {row[k][:30]!r}; {remedy}") from None

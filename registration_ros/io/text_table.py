@@ -50,7 +50,7 @@ class _Layout(NamedTuple):
     unit: Unit | None = None
 
 
-def _plain(line: str) -> str:
+def plain(line: str) -> str:
     if not line.isascii() or "[" in line or "]" in line:
         line = line.translate(_PLAIN)
     if "#" in line:
@@ -58,7 +58,7 @@ def _plain(line: str) -> str:
     return line.rstrip(";\n ")
 
 
-def _cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def cells_of(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     if separator == " ":
         return (line.replace('"', " ").split() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -74,9 +74,9 @@ def _is_number(cell: str) -> bool:
 
 def _split(line: str, marks: str = "") -> _Row:
     """By the separator that yields the most numbers. One of `marks`, which the header uses, goes before spaces."""
-    line = _plain(line)
+    line = plain(line)
     separators = [mark for mark in ";\t|," if mark in marks and mark in line][:1] or (";" if ";" in line else "\t |,")
-    options = [(separator, next(_cells([line], separator), [])) for separator in separators]
+    options = [(separator, next(cells_of([line], separator), [])) for separator in separators]
     rows = [_Row(separator, cells, sum(map(_is_number, cells))) for separator, cells in options]
     # "1,5 2,5 3,5" has more numbers between spaces than between commas. "1, 2, 3" has as many, and keeps its commas.
     return max(rows, key=lambda row: (row.numbers, {",": 2, " ": 1}.get(row.separator, 0)))
@@ -131,7 +131,7 @@ def _xyz_columns(head: list[str], rows: list[_Row]) -> _Layout:
 
 
 def _unit_row(line: str, separator: str, columns: list[int]) -> Unit | None:
-    cells = next(_cells([_plain(line)], separator), [])
+    cells = next(cells_of([plain(line)], separator), [])
     units = [unit for k in columns if k < len(cells) and (unit := metres_in(cells[k].strip("() ")))]
     return Unit(*units) if len(units) == 3 else None
 
@@ -139,7 +139,7 @@ def _unit_row(line: str, separator: str, columns: list[int]) -> Unit | None:
 def _unnamed_columns(head: list[str], rows: list[_Row]) -> _Layout:
     first = _first_row(rows)
     row, title = rows[first], next((line for line in reversed(head[:first]) if line.strip()), "#")
-    names = next(_cells([_plain(title)], row.separator), [])
+    names = next(cells_of([plain(title)], row.separator), [])
     if 3 < row.width == sum(map(bool, names)) and sum(map(_is_number, names)) < 2:
         raise InputError(f"the header {title.strip()[:60]!r} does not say which is x, y and z; name them so")
     _refuse_row_numbers(rows[first:], row.numbers > 3)
@@ -182,10 +182,12 @@ def _read(path: Path, xyz: bool) -> tuple[np.ndarray, Unit | None]:
         counts = [count for row in rows[:first] if counted and (count := _count(row.cells))]
         claimed, separator = sum(counts[-1:]), next(row for row in rows[first:] if row.numbers >= 2).separator
         # Where any coordinate has a point, a comma might group thousands, and is refused.
-        some = (cells[k] for cells in _cells(map(_plain, head[first:]), separator) for k in columns if k < len(cells))
+        some = (cells[k] for cells in cells_of(map(plain, head[first:]), separator) for k in columns if k < len(cells))
         commas = not any("." in cell for cell in some)
         values = array.array("d")
-        for number, cells in enumerate(_cells(map(_plain, itertools.chain(head[first:], lines)), separator), first + 1):
+        for number, cells in enumerate(
+            cells_of(map(plain, itertools.chain(head[first:], lines)), separator), first + 1
+        ):
             try:
                 if most_cells and len(cells) > most_cells and "".join(cells[most_cells:]).strip():
                     raise ValueError

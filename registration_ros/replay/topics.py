@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.io.map_sources import find_map
 from registration_ros.io.occupancy import is_grid
 from registration_ros.io.storage.base import Topic
 from registration_ros.replay.survey import CLOUD, ODOMETRY, SCAN, Survey
@@ -42,7 +44,8 @@ def _named(survey: Survey, name: str, kind: str) -> Topic:
 
 
 def _candidates(survey: Survey, settings: Settings) -> list[Topic]:
-    for kind in (SCAN, CLOUD) if is_grid(settings.map_path) else (CLOUD, SCAN):
+    planar = os.path.isdir(settings.map_path) and is_grid(find_map(settings.map_path))
+    for kind in (SCAN, CLOUD) if planar or is_grid(settings.map_path) else (CLOUD, SCAN):
         # A cloud in a world frame is some other node's output, or a map.
         world = (settings.global_frame_id, settings.odom_frame_id)
         found = [topic for topic in survey.of_type(kind) if not survey.glimpse(topic).error]

@@ -125,7 +125,7 @@ def test_localize_refuses_before_it_writes(bag, tmp_path, monkeypatch, capsys, n
     ],
 )
 def test_a_run_that_cannot_go_on_leaves_nothing_and_says_why(bag, tmp_path, monkeypatch, capsys, mishap, status, words):
-    monkeypatch.setattr(localize, "_localize", lambda _, __, draft: ((draft / "scans.csv").touch(), mishap()))
+    monkeypatch.setattr(localize, "_localize", lambda *given: ((given[-1] / "scans.csv").touch(), mishap()))
     assert main(["localize", bag, "--out", str(tmp_path)]) == status
     said = capsys.readouterr().err
     assert words in said and said.count("\n") == bool(words) and not list(tmp_path.iterdir())
