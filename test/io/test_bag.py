@@ -1,6 +1,9 @@
 """Bags written by rosbags and mcap give back the messages that went in."""
 
+import resource
 import sqlite3
+import tempfile
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,7 +11,10 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from registration_ros.errors import InputError
+from registration_ros.io import bag as bag_module
 from registration_ros.io.bag import Bag
+from registration_ros.io.storage import expand, packed_file, ros1_file
+from registration_ros.io.storage.zstd import zstd
 
 START, TYPE = 1_700_000_000 * 10**9, "std_msgs/msg/String"
 _rng = np.random.default_rng(0)
@@ -148,3 +154,104 @@ def test_what_is_no_bag(tmp_path, content):
     (tmp_path / "a.mcap").write_bytes(content)
     with pytest.raises(InputError, match=r"a\.mcap"):
         Bag(tmp_path / "a.mcap")
+
+
+def split(folder, names, write=None):
+    for k, name in enumerate(names):
+        (write or mcap())(folder / name, MESSAGES[20 * k : 20 * k + 20])
+
+
+def list_in_metadata(folder, names):
+    (folder / "metadata.yaml").write_text(f"rosbag2_bagfile_information:\n  relative_file_paths: {names}")
+
+
+def test_parts_that_the_metadata_does_not_list_are_named(tmp_path):
+    split(tmp_path, ["drive_0.mcap", "drive_1.mcap", "drive_0 (copy).mcap"])
+    list_in_metadata(tmp_path, ["drive_0.mcap"])
+    with Bag(tmp_path) as bag:
+        assert read(bag) == MESSAGES[:40]
+        assert bag.notes == [
+            "drive_0 (copy).mcap is not listed in metadata.yaml; leaving it out",
+            "drive_1.mcap is not listed in metadata.yaml; reading it too",
+        ]
+
+
+@pytest.mark.parametrize("listed", [[], [0, 2], [0, 1, 2]])
+def test_a_missing_middle_part_is_named(tmp_path, listed):
+    split(tmp_path, [f"drive_{k}.mcap" for k in range(3)])
+    list_in_metadata(tmp_path, [f"drive_{k}.mcap" for k in listed])
+    (tmp_path / "drive_1.mcap").unlink()
+    with Bag(tmp_path) as bag:
+        assert read(bag) == MESSAGES[:20] + MESSAGES[40:60]
+        (note,) = bag.notes
+        assert "1 is missing" in note.replace(".mcap", "")
+
+
+@pytest.mark.parametrize("form", ["run_2024-05-17-10-0{0}-00_{0}.bag", "2024-05-17-10-0{0}-00.bag"])
+def test_ros1_parts_with_a_time_in_each_name(tmp_path, form):
+    split(tmp_path, [form.format(k) for k in range(3)], ros1())
+    with Bag(tmp_path) as bag:
+        assert (read(bag), bag.notes) == (MESSAGES[:60], [])
+    ros1()(tmp_path / form.format(0).replace("-17-", "-18-"), MESSAGES[-20:])
+    with pytest.raises(InputError, match="several bags"):
+        Bag(tmp_path)
+
+
+@pytest.mark.parametrize("early_ns", [0, START - 3600 * 10**9])
+@pytest.mark.parametrize("kind", ["sqlite3", "mcap", "ros1"])
+def test_what_was_latched_long_before_counts_as_recorded_at_the_start(tmp_path, kind, early_ns):
+    latched = (early_ns, "/small", b"\0latched")
+    with Bag(WRITERS[kind](tmp_path / "drive", [latched, *MESSAGES[:20]])) as bag:
+        assert bag.start_ns == START
+        assert read(bag) == read(bag, TOPICS, START) == [(START, *latched[1:]), *MESSAGES[:20]]
+        assert read(bag, TOPICS, START + 1) == MESSAGES[1:20]
+
+
+@pytest.fixture
+def packed(tmp_path, monkeypatch):
+    split(tmp_path, names := [f"drive_{k}.mcap" for k in range(5)])
+    for name in names:
+        (tmp_path / f"{name}.zstd").write_bytes(zstd.compress((tmp_path / name).read_bytes()))
+        (tmp_path / name).unlink()
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    return scratch
+
+
+def test_compressed_parts_are_unpacked_only_while_they_are_read(tmp_path, packed):
+    with Bag(tmp_path) as bag:
+        assert max(len(list(packed.iterdir())) for _ in bag.messages(TOPICS)) == 1
+        assert read(bag) == MESSAGES[:100]
+    assert not list(packed.iterdir())
+
+
+def test_no_room_to_unpack_is_an_error_and_not_a_shorter_bag(tmp_path, packed):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with Bag(tmp_path) as bag:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+        try:
+            for attempt in (lambda: Bag(tmp_path), lambda: read(bag)):
+                with pytest.raises(InputError, match="set TMPDIR"):
+                    attempt()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(packed.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["sqlite3_message", "sqlite3_file", "ros1_lz4", "ros1_bz2"])
+def test_what_unpacks_past_the_limit_is_refused_in_little_memory(tmp_path, monkeypatch, kind):
+    messages = [(START, "/large", bytes(8 << 20))]
+    file = (WRITERS | {"ros1_bz2": ros1("BZ2")})[kind](tmp_path / "drive", messages)
+    monkeypatch.setattr(expand, "_STEP", 1 << 16)
+    with Bag(file) as bag:
+        assert read(bag) == messages
+    for limit in ((bag_module, "LARGEST_MESSAGE"), (ros1_file, "LARGEST_RECORD"), (packed_file, "_ANY_RATIO_BELOW")):
+        monkeypatch.setattr(*limit, 4 << 20)
+    monkeypatch.setattr(packed_file, "_GREATEST_RATIO", 10)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="limit"), Bag(file) as bag:
+            read(bag)
+        assert tracemalloc.get_traced_memory()[1] < 2 << 20
+    finally:
+        tracemalloc.stop()

@@ -41,14 +41,14 @@ def _sized(body: memoryview, at: int) -> bytes:
     return bytes(body[at + 4 : at + 4 + struct.unpack_from("<I", body, at)[0]])
 
 
-def _records(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+def _records(data: memoryview, in_chunk: bool = False) -> Iterator[tuple[int, memoryview]]:
     at, end = 0, len(data)
     while at + 9 <= end:
         opcode, size = _RECORD.unpack_from(data, at)
         body = data[at + 9 : at + 9 + size]
         at += 9 + size
-        if opcode == _CHUNK:
-            yield from _records(_unpacked(body, at <= end))
+        if opcode == _CHUNK and not in_chunk:
+            yield from _records(_unpacked(body, at <= end), True)
         elif at <= end and opcode:
             yield opcode, body
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import collections
+import functools
 import io
 import struct
 from collections.abc import Callable, Collection, Iterator
@@ -12,7 +13,9 @@ from typing import BinaryIO
 
 import lz4.frame
 
+from registration_ros.errors import line_for
 from registration_ros.io.storage.base import CUT_SHORT, LARGEST_RECORD, Message, Storage
+from registration_ros.io.storage.expand import expand
 
 MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _CHUNK, _CONNECTION = b"\2", b"\5", b"\7"
@@ -34,21 +37,26 @@ def _fields(header: bytes) -> dict[bytes, bytes]:
     return fields
 
 
-def _records(file: BinaryIO) -> Iterator[tuple[dict[bytes, bytes], bytes]]:
+def _records(file: BinaryIO, in_chunk: bool = False) -> Iterator[tuple[dict[bytes, bytes], bytes]]:
     """Up to the first that is not whole."""
     try:
         while True:
             header = _fields(_sized(file))
-            if header[b"op"] != _CHUNK:
+            if header[b"op"] != _CHUNK or in_chunk:
                 yield header, _sized(file)
                 continue
             # A chunk that was still open has a size of 0, and reaches to the end of the file.
             data = file.read(min(struct.unpack("<I", file.read(4))[0] or 1 << 28, LARGEST_RECORD))
             if header[b"compression"] != b"none":
-                data = _DECOMPRESSORS[header[b"compression"]]().decompress(data, LARGEST_RECORD - 1)
-            yield from _records(io.BytesIO(data))
+                data = expand(_DECOMPRESSORS[header[b"compression"]], data, LARGEST_RECORD)[0]
+            yield from _records(io.BytesIO(data), True)
     except (EOFError, struct.error, KeyError, OSError, RuntimeError):
         return
+
+
+def _bounded(unpack: Callable[[bytes], bytes], packed: bytes) -> bytes:
+    name = {bz2.decompress: b"bz2", lz4.frame.decompress: b"lz4"}.get(unpack)
+    return expand(_DECOMPRESSORS[name], packed, LARGEST_RECORD)[0] if name else unpack(packed)
 
 
 class Ros1File(Storage):
@@ -60,7 +68,9 @@ class Ros1File(Storage):
         self._reader: Reader | None = Reader(path)
         try:
             self._reader.open()  # reads the whole index, so this one stays open
-        except Exception:  # whatever stands where the index should be
+        except Exception as error:  # whatever stands where the index should be
+            if line_for(error):
+                raise
             self._reader = None
             report(CUT_SHORT)
             counts: collections.Counter[str] = collections.Counter()
@@ -70,6 +80,10 @@ class Ros1File(Storage):
             for name, count in counts.items():
                 self._add_topic(name, self._types[name], count, True)
         else:
+            for place, chunk in self._reader.chunks.items():  # rosbags would unpack a chunk of any size
+                self._reader.chunks[place] = chunk._replace(
+                    decompressor=functools.partial(_bounded, chunk.decompressor)
+                )
             for connection in self._reader.connections:
                 self._add_topic(connection.topic, connection.msgtype, connection.msgcount, True)
             self._cover(self._reader.start_time, self._reader.end_time - 1)
