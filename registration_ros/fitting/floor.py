@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 _STEEPEST = 0.25  # rise over run of anything that a vehicle drives on
+_HEADROOM = 1.8  # metres, of the lowest storey
 
 
 def floor_heights(points: np.ndarray, level: np.ndarray, tile: float, shape: tuple[int, int]) -> np.ndarray:
@@ -36,3 +37,25 @@ def _least_neighbour(heights: np.ndarray) -> np.ndarray:
     around = np.pad(heights, 1, constant_values=np.nan)
     rows = np.fmin(np.fmin(around[:-2], around[2:]), around[1:-1])
     return np.fmin(np.fmin(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1])
+
+
+def storeys(
+    points: np.ndarray, level: np.ndarray, large: np.ndarray, tile: float, shape: tuple[int, int]
+) -> np.ndarray:
+    """Rows of a tile's x and y number and a floor's height in it: the lowest floor, and each that a vehicle could
+    stand on above it. `large` marks the points of large planes."""
+    found, floor = [], floor_heights(points, level, tile, shape)
+    x, y = (points[:, :2] / tile).astype(np.int64).T
+    while np.isfinite(floor).any():
+        found.append(np.column_stack([*np.nonzero(np.isfinite(floor))[::-1], floor[np.isfinite(floor)]]))
+        # The next level plane is a ceiling, and the floor is the slab's top. A roof has no ceiling over it.
+        ceiling = _next_level(x, y, points[:, 2], level & large, floor + _HEADROOM)
+        slab = level & large & (points[:, 2] >= ceiling[y, x])
+        floor = -_next_level(x, y, -points[:, 2], slab, -ceiling - _HEADROOM / 2)
+        floor[np.isnan(_next_level(x, y, points[:, 2], ~level, floor + _HEADROOM))] = np.nan
+    return np.vstack([np.zeros((0, 3)), *found])
+
+
+def _next_level(x: np.ndarray, y: np.ndarray, z: np.ndarray, chosen: np.ndarray, above: np.ndarray) -> np.ndarray:
+    chosen = chosen & (z > above[y, x])
+    return _low((y * above.shape[1] + x)[chosen], z[chosen], (above.shape[0], above.shape[1]))

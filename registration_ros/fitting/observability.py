@@ -9,6 +9,7 @@ from registration_ros.geometry.small_matrices import congruent, corner, diagonal
 from registration_ros.jit import inner, single, whole
 
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
+X, Y, Z, ROLL, PITCH, YAW = range(6)
 _LEAST_SUPPORT = 1.5  # points that must face a direction before it counts as seen
 _MARGIN = 1.5  # by which they must outweigh the noise in the normals
 

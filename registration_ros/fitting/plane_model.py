@@ -12,11 +12,13 @@ from registration_ros.geometry.se3 import compose
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, leaf, single, whole
 
-# Columns of a source point, after x, y, z: seconds from the pose's instant, the sensor's position (4 to 6), and range.
-TIME, RANGE = 3, 7
+# Columns of a source point, after x, y, z: seconds from the pose's instant, the sensor's x, y, z, and range.
+TIME, SENSOR, RANGE = 3, 4, 7
 NOISE_BINS = 16
 # Rows of the linear model, after the six of the Jacobian.
-ROW_TIME, ROW_OFFSET, ROW_VARIANCE, ROW_TILT, ROW_MATCHED, ROW_TOLERANCE, ROW_RESIDUAL, ROW_WEIGHT = range(6, 14)
+ROW_TIME, ROW_OFFSET, ROW_VARIANCE, ROW_TILT, ROW_MATCHED, ROW_TOLERANCE, ROW_SIDE, ROW_RESIDUAL, ROW_WEIGHT = range(
+    6, 15
+)
 
 _KERNEL_WIDTH = 3.0  # of the Geman-McClure weight, in deviations
 
@@ -47,9 +49,10 @@ def linearize(
     moved: np.ndarray,
     T: np.ndarray,
     noise: np.ndarray,
+    depth: float,
 ) -> np.ndarray:
     n = len(found)
-    model, normal, ray = np.empty((14, n), np.float32), np.empty((3, n), np.float32), np.empty(n, np.float32)
+    model, normal, ray = np.empty((15, n), np.float32), np.empty((3, n), np.float32), np.empty(n, np.float32)
     for i in range(n):  # a gather of its own, so that its cache misses overlap
         model[ROW_TILT, i], model[ROW_MATCHED, i] = patches[max(found[i], 0), TILT], found[i] >= 0
     # Each later loop writes few rows, since one that writes many is not vectorized.
@@ -73,6 +76,9 @@ def linearize(
         along = model[0, i] * (xyz[0, i] - source[i, 4]) + model[1, i] * (xyz[1, i] - source[i, 5])
         sensed[i] = along + model[2, i] * (xyz[2, i] - source[i, 6])
         model[ROW_TIME, i], ray[i] = source[i, TIME], source[i, RANGE]
+    for i in range(n):  # 1 if the normal points away from the sensor
+        model[ROW_SIDE, i] = single(1) if sensed[i] > 0 else single(-1)
+        model[ROW_OFFSET, i] -= model[ROW_MATCHED, i] * model[ROW_SIDE, i] * single(depth)
     for i in range(n):  # range noise lies along the ray, so a plane seen at a slant is measured more exactly
         sensed[i] = single(0.2) + single(0.8) * ((sensed[i] / ray[i]) ** 2 if ray[i] > 0 else single(1))
     for i in range(n):
@@ -129,7 +135,7 @@ def shared_error(
     """The sandwich estimate, with regions as its samples: a pallet set down a little aside pulls as one."""
     pulls, spread, regions = np.zeros((128, 8), np.float32), np.zeros((6, 6)), np.empty(moved.shape[1], np.uint32)
     for i in range(len(regions)):
-        regions[i] = voxel_hash(moved[0, i], moved[1, i], moved[2, i], 0.1 / size) & 127
+        regions[i] = voxel_hash(moved[0, i], moved[1, i], moved[2, i], 0.02 / size) & 127
     for i in range(len(regions)):
         pull = model[ROW_WEIGHT, i] * model[ROW_RESIDUAL, i]
         for k in range(6):

@@ -14,11 +14,14 @@ import numpy as np
 from registration_ros.fitting.observability import weak_axes, weak_projector
 from registration_ros.fitting.plane_model import (
     NOISE_BINS,
+    RANGE,
     ROW_RESIDUAL,
+    ROW_SIDE,
     ROW_TILT,
     ROW_TOLERANCE,
     ROW_VARIANCE,
     ROW_WEIGHT,
+    SENSOR,
     TIME,
     linearize,
     normal_equations,
@@ -53,7 +56,8 @@ class Fit(NamedTuple):
     unfixed: np.ndarray  # 6 x 6: the projector onto the motions that the points do not fix
     weak: tuple[str, ...]  # the source's axes that take part in those
     hits: np.ndarray  # for each point, the patch that it lies on, or -1
-    errors: np.ndarray  # for each point, its distance from the plane in deviations
+    errors: np.ndarray  # for each point, how many deviations it lies beyond its plane, as seen from the sensor
+    placed: np.ndarray  # 3 x N: the points in the target's frame, about
     fitness: float
     rmse: float
     iterations: int
@@ -77,10 +81,19 @@ def loose_prior(surface: Surface, planar: bool = False) -> Prior:
 
 
 def align(
-    surface: Surface, source: np.ndarray, guess: np.ndarray, reach: float, prior: Prior, noise: np.ndarray
+    surface: Surface,
+    source: np.ndarray,
+    guess: np.ndarray,
+    reach: float,
+    prior: Prior,
+    noise: np.ndarray,
+    depth: float = 0.0,
 ) -> Fit:
-    """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells)."""
-    T, velocity, information, (bias, correlation), weak, hits, errors, inliers, squares, iterations = _align(
+    """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells).
+
+    `depth` is how far behind its face a wall returns a ray, in a map whose walls are drawn too thick.
+    """
+    T, velocity, information, (bias, correlation), weak, hits, errors, moved, inliers, squares, iterations = _align(
         surface.table,
         surface.cells,
         surface.patches,
@@ -91,11 +104,11 @@ def align(
         reach,
         *prior,
         noise,
+        depth,
     )
     fitness, rmse = inliers / max(len(source), 1), math.sqrt(squares / max(inliers, 1))
-    return Fit(
-        T, velocity, information, bias, correlation, weak, weak_axes(weak), hits, errors, fitness, rmse, iterations
-    )
+    axes = weak_axes(weak)
+    return Fit(T, velocity, information, bias, correlation, weak, axes, hits, errors, moved, fitness, rmse, iterations)
 
 
 @kernel
@@ -111,6 +124,16 @@ def deskewed(source: np.ndarray, velocity: np.ndarray) -> np.ndarray:
         xyz[1, i] = y + dy + half * t * (wz * dx - wx * dz)
         xyz[2, i] = z + dz + half * t * (wx * dy - wy * dx)
     return xyz
+
+
+@inner
+def _shortened(xyz: np.ndarray, source: np.ndarray, metres: float) -> np.ndarray:
+    """So that a point inside a thick wall is matched with the face that the sensor is in front of."""
+    ends = xyz.copy()
+    for k in range(3):
+        for i in range(len(source)):
+            ends[k, i] -= metres * (source[i, k] - source[i, SENSOR + k]) / source[i, RANGE]
+    return ends
 
 
 @inner
@@ -191,6 +214,7 @@ def _align(
     planar: bool,
     correlation: float,
     noise: np.ndarray,
+    depth: float,
 ) -> tuple[Any, ...]:
     n, lever, span = len(source), 0.0, 0.0
     for i in range(n):
@@ -203,8 +227,8 @@ def _align(
         levels = 1 + whole(gate > size) + whole(gate > 4 * size)
         xyz = deskewed(source, velocity)
         moved = placed(T, xyz)
-        found = nearest(table, cells, size, moved, levels)
-        model = linearize(patches, size, roughness, found, source, xyz, moved, T, noise)
+        found = nearest(table, cells, size, placed(T, _shortened(xyz, source, depth)) if depth else moved, levels)
+        model = linearize(patches, size, roughness, found, source, xyz, moved, T, noise, depth)
         so_far, step, departure, judged = log(compose(invert(guess), T)), np.zeros(12), np.zeros(12), False
         while True:
             weigh(model, step, gate)
@@ -247,7 +271,8 @@ def _align(
     for i in range(n):
         square = model[ROW_RESIDUAL, i] ** 2
         inside = (found[i] >= 0) & (square < model[ROW_TOLERANCE, i])
-        errors[i], found[i] = math.sqrt(square / model[ROW_VARIANCE, i]), found[i] if inside else -1
+        errors[i] = model[ROW_RESIDUAL, i] * model[ROW_SIDE, i] / math.sqrt(model[ROW_VARIANCE, i])
+        found[i] = found[i] if inside else -1
         inliers, squares = inliers + inside, squares + inside * square
     return (
         T,
@@ -257,6 +282,7 @@ def _align(
         weak,
         found,
         errors,
+        moved,
         inliers,
         squares,
         iterations,

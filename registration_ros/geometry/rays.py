@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from registration_ros.geometry.cells import patch_near
-from registration_ros.geometry.patches import THICKNESS
+from registration_ros.geometry.patches import THICKNESS, THIN
 from registration_ros.jit import kernel, whole
 
 CLEAR, OTHER, WALL = range(3)
+_STRIDE = 4  # cells: one of the next coarser level
+_SWAY = 0.02  # radians by which a ray may be off
 
 
 @kernel
@@ -20,44 +22,33 @@ def pierced(
     patches: np.ndarray,
     size: float,
     walls: np.ndarray,
-    walls_only: bool,
-    T: np.ndarray,
-    points: np.ndarray,
-    rays: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
 ) -> np.ndarray:
-    """For the chosen rows of a scan at pose T: CLEAR, or what the ray ends well behind."""
-    found, start, along = np.empty(len(rays), np.uint8), np.zeros(3), np.zeros(3)
-    for n in range(len(rays)):
-        ray, found[n] = points[rays[n]], CLEAR
-        length = math.sqrt((ray[0] - ray[4]) ** 2 + (ray[1] - ray[5]) ** 2 + (ray[2] - ray[6]) ** 2)
+    """For each row of `starts` and `ends`: CLEAR, or what the ray ends well behind."""
+    found, along = np.full(len(ends), CLEAR, np.uint8), np.zeros(3)
+    for n in range(len(ends)):
+        start, end, t = starts[n], ends[n], 2 * size
+        length = math.sqrt((end[0] - start[0]) ** 2 + (end[1] - start[1]) ** 2 + (end[2] - start[2]) ** 2)
         for k in range(3):
-            start[k] = T[k, 0] * ray[4] + T[k, 1] * ray[5] + T[k, 2] * ray[6] + T[k, 3]
-            along[k] = (T[k, 0] * ray[0] + T[k, 1] * ray[1] + T[k, 2] * ray[2] + T[k, 3] - start[k]) / length
-        t = 2 * size
-        while t < length:
+            along[k] = (end[k] - start[k]) / length
+        while t < length and found[n] != WALL:
             x, y, z = start[0] + t * along[0], start[1] + t * along[1], start[2] + t * along[2]
             guide = patch_near(table, cells, size, x, y, z, whole(1))
-            t += 4 * size if guide >= 0 else 6 * size
-            if guide < 0 or not (walls[guide] or (found[n] == CLEAR and not walls_only)):
+            t += _STRIDE * size * (1 + (guide < 0))
+            if guide < 0 or not (walls[guide] or found[n] == CLEAR):
                 continue
             # The coarse level names a plane nearby; the fine one says if it is there where the ray meets it.
             p = patches[guide]
             slope = p[3] * along[0] + p[4] * along[1] + p[5] * along[2]
             meets = (p[3] * (p[0] - start[0]) + p[4] * (p[1] - start[1]) + p[5] * (p[2] - start[2])) / slope
-            if not (meets > 2 * size and (length - meets) * abs(slope) > 2 * size + 0.02 * length):
+            if not (meets > 2 * size and (length - meets) * abs(slope) > _STRIDE * size + _SWAY * length):
                 continue
             x, y, z = start[0] + meets * along[0], start[1] + meets * along[1], start[2] + meets * along[2]
             patch = patch_near(table, cells, size, x, y, z, whole(0))
             q = patches[patch]
-            if (
-                patch >= 0
-                and (walls[patch] or not walls_only)
-                and abs(slope) > 0.15
-                and q[THICKNESS] < (0.25 * size) ** 2
-            ):
-                close = (q[0] - x) ** 2 + (q[1] - y) ** 2 + (q[2] - z) ** 2 < (0.7 * size) ** 2
-                if close and abs(p[3] * q[3] + p[4] * q[4] + p[5] * q[5]) > 0.9:
+            if patch >= 0 and q[THICKNESS] < (2 * THIN * size) ** 2:
+                close = (q[0] - x) ** 2 + (q[1] - y) ** 2 + (q[2] - z) ** 2 < size**2 / 2
+                if close and (p[3] * q[3] + p[4] * q[4] + p[5] * q[5]) ** 2 > 1 - THIN:
                     found[n] = WALL if walls[patch] else OTHER
-                    if walls[patch]:
-                        break
     return found

@@ -58,11 +58,10 @@ class Surface:
         xyz = np.ascontiguousarray(points[:, :3].T, np.float32)
         return grid.nearest(self.table, self.cells, self.size, xyz, min(levels, grid.LEVELS))
 
-    def pierced(
-        self, walls: np.ndarray, T: np.ndarray, scan: np.ndarray, rays: np.ndarray, walls_only: bool = False
-    ) -> np.ndarray:
-        """CLEAR, OTHER or WALL: what each chosen row of an N x 8 scan at pose T ends well behind."""
-        return pierced(self.table, self.cells, self.patches, self.size, walls, walls_only, T, scan, rays)
+    def pierced(self, walls: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """CLEAR, OTHER or WALL: what each ray ends well behind. `walls` is a mask of the patches."""
+        starts, ends = np.ascontiguousarray(starts, np.float32), np.ascontiguousarray(ends, np.float32)
+        return pierced(self.table, self.cells, self.patches, self.size, walls, starts, ends)
 
     def insert(self, points: np.ndarray) -> None:
         """Average N x 3 points in, and fit the planes of the patches that they changed."""
@@ -88,9 +87,8 @@ class Surface:
             self.table = _table(2 * blocks)
             grid.fill_table(self.table, keys, blocks_of_keys)
 
-    def within(self, centre: np.ndarray, radius: float) -> Surface:
-        """A copy that has forgotten what lies farther away."""
-        kept = np.flatnonzero(np.linalg.norm(self.centroids[: len(self), :3] - centre, axis=1) < radius)
+    def only(self, kept: np.ndarray) -> Surface:
+        """A copy that has forgotten all but the patches with these numbers, which ascend."""
         entries = np.full(2 * len(self) + 1, -1, np.int32)  # the last one serves the empty cells' -1
         entries[2 * kept] = 2 * np.arange(len(kept))
         entries[2 * kept + 1] = entries[2 * kept] + 1

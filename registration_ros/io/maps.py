@@ -15,7 +15,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.io.atomic import atomic_write
 from registration_ros.io.cloud_files import LARGEST_FILE, read_cloud
-from registration_ros.io.occupancy import is_grid, read_grid_file, wall_points
+from registration_ros.io.occupancy import GridFile, is_grid, plan_of, read_cells, read_grid_file
 from registration_ros.io.reading import reading
 from registration_ros.localization.prior_map import FORMAT, PriorMap
 
@@ -71,10 +71,28 @@ def load_map(path: str | Path, settings: Settings) -> PriorMap:
     entry = cache_dir() / "maps" / f"{identity}-{FORMAT}-{settings.map_resolution!r}.npz"
     prior = _recall(entry, identity)
     if prior is None:
-        points = wall_points(grid) if grid else read_cloud(path)
-        low, high = (" ".join(f"{bound(axis):.1f}" for axis in points.T) for bound in (np.min, np.max))
-        _log.info("preparing the map %s, once: %s points from (%s) to (%s)", path, f"{len(points):,}", low, high)
-        prior = PriorMap.build(points, settings, flat=grid is not None, identity=identity)
-        del points
+        if grid:
+            prior = prior_of_grid(*read_cells(grid), grid.resolution, grid.origin, settings, identity)
+        else:
+            prior = PriorMap.build(_announced(read_cloud(path)), settings, identity=identity)
         _remember(entry, prior)
     return prior
+
+
+def prior_of_grid(
+    occupied: np.ndarray,
+    free: np.ndarray,
+    resolution: float,
+    origin: tuple[float, ...],
+    settings: Settings,
+    identity: str = "",
+) -> PriorMap:
+    """From masks of the cells, bottom row first. `origin` is the x, y and yaw of their lower left corner."""
+    plan = plan_of(GridFile(resolution=resolution, origin=origin), occupied, free)
+    return PriorMap.build(_announced(plan.faces), settings, True, identity, plan.free, plan.thickness)
+
+
+def _announced(points: np.ndarray) -> np.ndarray:
+    low, high = (" ".join(f"{bound(axis):.1f}" for axis in points.T) for bound in (np.min, np.max))
+    _log.info("preparing the map, once: %s points from (%s) to (%s)", f"{len(points):,}", low, high)
+    return points

@@ -7,6 +7,7 @@ import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from registration_ros.io.reading import read_yaml, reading
 
 LARGEST_IMAGE = 1 << 30
 MOST_CELLS = 170_000_000
+_FREE_SPACING, _THICKEST = 0.2, 0.5  # metres; what is thicker is a solid thing, whose face is where it is drawn
 UNKNOWN_SHADE = 205  # as map_saver writes it, though its own free_thresh of 0.25 would make that free
 
 
@@ -95,16 +97,29 @@ def centres(grid: GridFile, cells: np.ndarray) -> np.ndarray:
     return np.column_stack([x + cos * along - sin * across, y + sin * along + cos * across, np.zeros(len(rows))])
 
 
-def wall_points(grid: GridFile) -> np.ndarray:
-    """The centres of the occupied cells that touch free space: what a scanner can see."""
-    occupied, free = read_cells(grid)
+class Plan(NamedTuple):
+    """What a localizer needs of a grid."""
+
+    faces: np.ndarray  # the centres of the occupied cells that touch free space: what a scanner can see
+    free: np.ndarray  # a sample of the free cells' centres
+    thickness: float  # of the walls, in metres
+
+
+def plan_of(grid: GridFile, occupied: np.ndarray, free: np.ndarray) -> Plan:
     near = np.pad(free, 1)
     near = near[:-2] | near[1:-1] | near[2:]
-    points = centres(grid, occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))
-    if not len(points):
-        raise InputError(f"{grid.image} has no occupied cell beside a free one; check negate and the two thresholds")
+    faces = centres(grid, occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))
+    if not len(faces):
+        name = grid.image or "the map"
+        raise InputError(f"{name} has no occupied cell beside a free one; check negate and the two thresholds")
     if grid.origin[2]:
         logging.getLogger("registration_ros").warning(
             "the map's origin has a yaw, which is applied here but not by Nav2's costmaps; export it unrotated"
         )
-    return points
+    step = max(int(_FREE_SPACING / grid.resolution), 1)
+    some = centres(grid.updated({"resolution": step * grid.resolution}), free[step // 2 :: step, step // 2 :: step])
+    return Plan(faces, some, min(2 * grid.resolution * np.count_nonzero(occupied) / len(faces), _THICKEST))
+
+
+def wall_points(grid: GridFile) -> np.ndarray:
+    return plan_of(grid, *read_cells(grid)).faces

@@ -114,7 +114,14 @@ def sample(
         return points, UNTIMED
     first = start + np.int64(data.ctypes.data)
     place, address = np.empty(_STRATA, np.int64), np.zeros(_STRATA, np.int64)
-    state = np.uint64(stamp_ns)
+    state = np.uint64(count)  # drawn from the points themselves, so that a repeated cloud gives the same sample
+    for k in range(0, count, run * 4 + 1):
+        at = first + k * step + k // width * padding
+        state = (
+            state * np.uint64(31)
+            + _word(at + at_x, False, np.uint32)
+            + _word(at + at_z + 4 * (kind_z == FLOAT64), False, np.uint32)
+        )
     for k in range(_STRATA):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         place[k] = np.int64(((state >> np.uint64(32)) * np.uint64(run)) >> np.uint64(32))

@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings, parse_box
+from registration_ros.fitting.plane_model import TIME
+from registration_ros.geometry.se3 import separation
 from registration_ros.localization.cadence import Cadence, Order
+from registration_ros.localization.calibration import Calibration
 from registration_ros.localization.faults import Faults
 from registration_ros.localization.frames import JUMP_NS, FrameHistory
 from registration_ros.localization.messages import Cloud
@@ -21,6 +24,9 @@ from registration_ros.localization.scan import Sweep, time_range
 _NO_BOXES = np.zeros((0, 18))
 _SILENCE_NS = 10**9
 _MOST_HELD = 200
+_STIRRED = 0.02  # metres or radians
+_GLANCE = 64  # points, an even sample of a cloud
+Source = tuple[str, str]  # a topic, and a frame, since sensors may share a topic
 
 
 class Skipped(NamedTuple):
@@ -35,28 +41,30 @@ class ClockJump(NamedTuple):
 @dataclass
 class _Held:
     cloud: Cloud
-    source: str
+    source: Source
     middle: float
     half_span: float
     stamps_ns: tuple[int, ...]  # start, middle, end
-    clocks_ns: dict[str, int]  # each sensor's last stamp when this came, since they may not share a clock
+    clocks_ns: dict[Source, int]  # each sensor's last stamp when this came, since they may not share a clock
     arrived_ns: int | None = None  # by the driver's clock
 
 
 class Intake:
-    def __init__(self, settings: Settings, faults: Faults) -> None:
-        self.frames, self._faults = FrameHistory(), faults
+    def __init__(self, settings: Settings, faults: Faults, calibration: Calibration) -> None:
+        self.frames, self._faults, self._calibration = FrameHistory(), faults, calibration
         self.odometry = Odometry(self.frames, settings.odom_frame_id, settings.base_frame_id)
         self.missed = 0
         self.period_ns = 0  # of the leading sensor
         self._queue: deque[_Held | Skipped | ClockJump] = deque()
-        self._cadences: dict[str, Cadence] = {}
-        self._lead: tuple[str, int] | None = None  # the sensor that sets the instants, and its last one
-        self._companions: dict[str, Sweep] = {}
-        self._clocks_ns: dict[str, int] = {}
-        self._odometry_seen: dict[str, tuple[int | None, int]] = {}  # its last stamp, and each sensor's at the time
+        self._cadences: dict[Source, Cadence] = {}
+        self._lead: tuple[Source, int] | None = None  # the sensor that sets the instants, and its last one
+        self._companions: dict[Source, Sweep] = {}
+        self._clocks_ns: dict[Source, int] = {}
+        self._odometry_seen: dict[Source, tuple[int | None, int]] = {}  # its last stamp, and each sensor's then
+        self._latest: dict[Source, Sweep] = {}  # the first of each sensor's latest run of equal clouds
+        self.moving = False  # by the scans, which is all there is to know without odometry
         self._heard_ns: int | None = None
-        self._news = False
+        self._heard = False
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -68,16 +76,17 @@ class Intake:
 
     def skip(self, stamp_ns: int, reason: str) -> None:
         self._queue.append(Skipped(stamp_ns, reason))
-        self._news = True
+        self._heard = True
 
-    def excuse(self, source: str) -> None:
-        """A message came whose stamp is not to be believed, so the gap that it leaves is no loss."""
-        if source in self._cadences:
-            self._cadences[source].excused += 1
+    def excuse(self, topic: str) -> None:
+        """A message came that was not read, so the gap that it leaves is no loss."""
+        self._heard = True
+        for source, cadence in self._cadences.items():
+            cadence.excused += source[0] == topic
 
-    def keep_time(self, stamp_ns: int, source: str) -> bool:
+    def _keep_time(self, stamp_ns: int, source: Source) -> bool:
         """Count a message's arrival. False if its stamp is out of line."""
-        self._news = True
+        self._heard = True
         cadence = self._cadences.get(source) or self._cadences.setdefault(source, Cadence())
         wheels_ns = self.odometry.newest(stamp_ns) if cadence.leaps(stamp_ns) else None
         order = cadence.add(stamp_ns, wheels_ns is not None and abs(wheels_ns - stamp_ns) < JUMP_NS)
@@ -89,19 +98,27 @@ class Intake:
             self._faults.note("lost_messages", f"{self.missed} scans are missing, by the gaps in stamps; {remedy}")
         return order is not Order.STRAY
 
-    def add(self, cloud: Cloud, source: str) -> None:
-        if not self.keep_time(cloud.stamp_ns, source):
+    def add(self, cloud: Cloud, topic: str) -> None:
+        source = topic, cloud.frame
+        if not self._keep_time(cloud.stamp_ns, source):
             return self.skip(cloud.stamp_ns, "its stamp does not follow on from the last one's")
         first, last = time_range(cloud.points)
         if not math.isfinite(first + last):
             reason = "its point times are not numbers; check the driver's time field"
             return self.skip(cloud.stamp_ns, self._faults.note("bad_cloud", reason))
+        if len(cloud.points) and not cloud.points[:_GLANCE, 2].any():  # a 2D scanner's, published as a cloud
+            cloud = cloud._replace(flat=True)
+        if cloud.flat and self._calibration.rays_reversed:
+            cloud = cloud._replace(points=cloud.points.copy())
+            cloud.points[:, TIME] = first + last - cloud.points[:, TIME]
         middle, half_span = (first + last) / 2, (last - first) / 2 * self._settings.deskew
         instant_ns, half_ns = cloud.stamp_ns + round(middle * 1e9), round(half_span * 1e9)
         self._clocks_ns[source], stamps_ns = cloud.stamp_ns, (instant_ns - half_ns, instant_ns, instant_ns + half_ns)
+        if newest_ns := self.odometry.newest(instant_ns):
+            self._calibration.leads_ns.append(instant_ns + half_ns - newest_ns)
         self._queue.append(_Held(cloud, source, middle, half_span, stamps_ns, dict(self._clocks_ns)))
 
-    def _restart(self, source: str) -> None:
+    def _restart(self, source: Source) -> None:
         reason = "the clock jumped back, as when a bag loops; the pose is sought afresh"
         self._queue = deque(
             Skipped(item.cloud.stamp_ns, reason) if isinstance(item, _Held) else item for item in self._queue
@@ -111,8 +128,8 @@ class Intake:
 
     def silence(self, now_ns: int) -> str:
         """What to say if no cloud has come for long, by the driver's clock."""
-        if self._news or self._heard_ns is None or now_ns < self._heard_ns:
-            self._heard_ns, self._news = now_ns, False
+        if self._heard or self._heard_ns is None or now_ns < self._heard_ns:
+            self._heard_ns, self._heard = now_ns, False
             self._faults.clear("no_clouds")
         if now_ns - self._heard_ns < max(_SILENCE_NS, 3 * min(self.period_ns, _SILENCE_NS)):
             return ""
@@ -129,7 +146,7 @@ class Intake:
                 continue
             if held.arrived_ns is None:
                 held.arrived_ns = now_ns
-            waited_ns = abs((now_ns or 0) - (held.arrived_ns or 0))
+            waited_ns = 0 if now_ns is None or held.arrived_ns is None else abs(now_ns - held.arrived_ns)
             for source, clock_ns in self._clocks_ns.items():
                 waited_ns = max(waited_ns, clock_ns - held.clocks_ns.setdefault(source, clock_ns))
             sweep = self._place(held, not flush and waited_ns < PATIENCE_NS and len(self._queue) < _MOST_HELD)
@@ -144,6 +161,8 @@ class Intake:
     def _place(self, held: _Held, patient: bool) -> Sweep | str | None:
         """The sweep, or why it cannot be used, or None if waiting may help."""
         base, frame, stamps_ns = self._settings.base_frame_id, held.cloud.frame, held.stamps_ns
+        if offset_ns := self._calibration.offset_ns:
+            stamps_ns = tuple(stamp_ns + offset_ns for stamp_ns in stamps_ns)
         newest_ns = self.odometry.newest(stamps_ns[2])
         behind_ns = 0 if newest_ns is None else stamps_ns[2] - newest_ns
         if patient and (0 < behind_ns < PATIENCE_NS or (newest_ns is None and self._lead is None)):
@@ -170,7 +189,23 @@ class Intake:
             self._faults.clear("missing_transform", "clock_offset")
         rows = [(*T[:3].ravel(), *box[1]) for T, box in zip(T_box_sensor, self._boxes, strict=True) if T is not None]
         boxes = np.array(rows) if rows else _NO_BOXES
-        return Sweep(held.cloud, held.middle, held.half_span, T_base_sensor, T_odom_base, boxes)
+        if T_odom_base is not None and self._calibration.T_base_turned is not None:
+            T_odom_base = T_odom_base @ self._calibration.T_base_turned
+        sweep = Sweep(held.cloud, held.middle, held.half_span, T_base_sensor, T_odom_base, boxes)
+        if self._is_frozen(sweep, held.source):
+            message = f"the driver of {frame} repeats one cloud while the vehicle moves; restart it, or check its cable"
+            return self._faults.note("frozen_sensor", message)
+        return sweep
+
+    def _is_frozen(self, sweep: Sweep, source: Source) -> bool:
+        """A simulator with no noise repeats its cloud too, but only while the vehicle stands still."""
+        first = self._latest.get(source)
+        if first is None or first.cloud.points[:_GLANCE, :3].tobytes() != sweep.cloud.points[:_GLANCE, :3].tobytes():
+            self._latest[source] = sweep
+            return False
+        if first.T_odom_base is None or sweep.T_odom_base is None:
+            return self.moving
+        return sum(separation(first.T_odom_base[1], sweep.T_odom_base[1])) > _STIRRED
 
     def _odometry_advances(self, held: _Held, newest_ns: int | None) -> bool:
         """Judged by the sensor's own clock, and over a while, since odometry may be the slower of the two."""
@@ -185,7 +220,7 @@ class Intake:
         other = ", or set base_frame_id" if target == self._settings.base_frame_id else ", or mend exclusion_boxes"
         return f"TF has no {target} -> {frame}; publish it, for example with static_transform_publisher{other}"
 
-    def _group(self, sweep: Sweep, source: str) -> list[Sweep]:
+    def _group(self, sweep: Sweep, source: Source) -> list[Sweep]:
         """One sensor leads, and the others' latest sweeps join its next. If it falls silent, another takes over."""
         instant_ns = sweep.instant_ns
         if (

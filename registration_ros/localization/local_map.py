@@ -1,49 +1,85 @@
-"""The surroundings as the last scans saw them, for tracking without a prior map."""
+"""The surroundings as the last scans saw them, and the pose that they carry where no prior map does."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.field import Field
+from registration_ros.fitting.likelihood import EVERYWHERE
+from registration_ros.fitting.plane_model import RANGE
 from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
-from registration_ros.localization.messages import Cloud
+from registration_ros.localization.prior_map import NearField
 from registration_ros.localization.scan import Scan
+from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 
 _RADIUS = 400  # cells
-_MOST_PATCHES = 600_000
+_MEMORY = 40  # keyframes
 _FIRST_SCANS = 5  # are all taken in, so that a vehicle at rest has a dense map too
+_KEYFRAME_STEP = 4  # cells
+_FINEST, _COARSEST, _CELLS_IN_VIEW = 0.03, 0.4, 90
 
 
-def local_resolution(cloud: Cloud, settings: Settings) -> float:
+def local_resolution(ranges: np.ndarray, flat: bool, settings: Settings) -> float:
     """A small share of how far the sensor sees, so that a depth camera and a car's LiDAR both get a fitting map."""
-    ranges = np.linalg.norm(cloud.points[:, :3], axis=1)
     ranges = ranges[ranges <= settings.max_range]
     reach = float(np.percentile(ranges, 90)) if len(ranges) else 0.0
-    return settings.map_resolution or min(max(reach / 90, 0.05 if cloud.flat else 0.03), 0.4)
+    return settings.map_resolution or min(max(reach / _CELLS_IN_VIEW, _FINEST * (1 + flat)), _COARSEST / (1 + 3 * flat))
 
 
 class LocalMap:
-    def __init__(self, size: float, flat: bool) -> None:
-        self.surface = Surface.empty(size, flat)
-        self._T_map_last, self._scans = np.eye(4), 0
+    """Forgets what has been out of sight for a while, so that a pose never meets its own drift."""
 
-    def is_fragment_beside(self, scan: Scan) -> bool:
-        """Whether the map began with so little, as from a blocked view, that it should begin again with this scan."""
-        return self._scans < _FIRST_SCANS and 4 * len(self.surface) < len(scan.points)
+    extent = EVERYWHERE
+
+    def __init__(self, size: float, flat: bool) -> None:
+        self.surface, self._near = Surface.empty(size, flat), NearField()
+        self.walls = np.ones(1, bool)  # nothing has had the time to move
+        self._last_seen = np.zeros(0, np.int64)  # the keyframe, for each patch
+        self._keyframes, self._T_map_last = 0, np.eye(4)
+
+    def field_near(self, position: np.ndarray) -> Field:
+        return self._near.of(self.surface, self.walls, position)
 
     def add(self, scan: Scan, T_map_base: np.ndarray, velocity: np.ndarray) -> None:
         """Takes the scan in, unless it was taken from much the same place as the last one."""
         surface, (metres, radians) = self.surface, se3.separation(self._T_map_last, T_map_base)
-        if self._scans >= _FIRST_SCANS and metres + 30 * surface.size * radians < 3 * surface.size:
+        if self._keyframes >= _FIRST_SCANS and metres / surface.size + _CELLS_IN_VIEW / 2 * radians < _KEYFRAME_STEP:
             return
-        self._T_map_last, self._scans, radius = T_map_base, self._scans + 1, _RADIUS * surface.size
-        xyz = deskewed(np.vstack([scan.points, scan.surplus]), velocity)
-        near = np.einsum("ij,ij->j", xyz, xyz) < radius**2
-        points = se3.transform(T_map_base, (xyz if near.all() else xyz[:, near]).T)
-        if surface.flat:
-            points[:, 2] = 0
+        self._keyframes, self._T_map_last = self._keyframes + 1, T_map_base
+        rows = np.vstack([scan.points, scan.surplus])
+        points = se3.transform(T_map_base, deskewed(rows[rows[:, RANGE] < _RADIUS * surface.size], velocity).T)
+        points[:, 2] *= not surface.flat
+        seen = surface.nearest(points)
+        self._last_seen[seen[seen >= 0]] = self._keyframes
         surface.insert(points)
-        while len(self.surface) > _MOST_PATCHES // (1 if self.surface is surface else 2):
-            self.surface, radius = self.surface.within(T_map_base[:3, 3], radius), 0.7 * radius
+        self._last_seen = np.pad(
+            self._last_seen, (0, len(surface) - len(self._last_seen)), constant_values=self._keyframes
+        )
+        if self._keyframes % (_MEMORY // 2) == 0 and self._keyframes > _MEMORY:
+            kept = np.flatnonzero(self._last_seen > self._keyframes - _MEMORY)
+            self.surface, self._last_seen = surface.only(kept), self._last_seen[kept]
+        self.walls = np.ones(len(self.surface) + 1, bool)
+
+
+class Odometer:
+    """Tracks a pose through a local map that it builds as it goes."""
+
+    def __init__(self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool) -> None:
+        self.map = LocalMap(local_resolution(scan.points[:, RANGE], flat, settings), flat)
+        self.map.add(scan, T_map_base, np.zeros(6))
+        self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) * 1e10)
+
+    def step(self, scan: Scan, periods: float) -> Step:
+        first, T_map_first = self.tracker.last, self.tracker.motion.T_map_base
+        step = self.tracker.step(scan, periods)
+        if step.surprise < CERTAIN:
+            velocity = step.fit.velocity
+            if first.guess is None and scan.T_odom_base is None:  # only now is the speed known, to deskew by
+                velocity, surface = self.tracker.motion.twist, self.map.surface
+                self.map = self.tracker.world = LocalMap(surface.size, surface.flat)
+                self.map.add(first.scan, T_map_first, velocity)
+            self.map.add(scan, step.fit.T_target_source, velocity)
+        return step

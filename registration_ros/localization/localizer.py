@@ -13,59 +13,66 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
-from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry import se3
+from registration_ros.localization.belief import CLICK, Belief, Hint, is_same_place
+from registration_ros.localization.calibration import Calibration
 from registration_ros.localization.estimate import Estimate, State, Status
 from registration_ros.localization.faults import Faults
+from registration_ros.localization.follower import PATIENCE, PATIENCE_SCANS, STEEPEST_TILT, Follower, shifted
 from registration_ros.localization.intake import ClockJump, Intake, Skipped
-from registration_ros.localization.local_map import LocalMap, local_resolution
+from registration_ros.localization.local_map import Odometer, local_resolution
 from registration_ros.localization.messages import Cloud, Transform
-from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.relocalizer import STEEPEST_TILT, Relocalizer
 from registration_ros.localization.scan import Scan, Sweep, prepare
-from registration_ros.localization.search import Result, Search
-from registration_ros.localization.tracker import Fix, Tracker
-from registration_ros.localization.verdict import Hint
+from registration_ros.localization.search import Search
+from registration_ros.localization.tracker import Step, Tracker
 
 _FEWEST_POINTS = 30
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map
+_COVER = 20  # cells from the sensor
 _BLIND = "the sensor sees next to nothing; uncover it, or check the ranges, exclusion_boxes and map_resolution"
-_SKIPS_BORNE = 3  # in a row, before the state says so
+_ECHO_NS = 2 * 10**9  # for which the same hint again is the same request
+
+Observer = Callable[[Estimate, Step, Odometer], None]
 
 
 class Localizer:
     """Not thread-safe. Searches run in line, or on `executor` while scans go on."""
 
     def __init__(self, settings: Settings, prior: PriorMap | None, executor: Executor | None = None) -> None:
-        self.settings, self._prior, self._executor = settings, prior, executor
-        self.T_map_odom: np.ndarray | None = None  # the last trusted correction
+        self.settings, self._executor = settings, executor
+        self.T_map_odom: np.ndarray | None = None  # the last trusted correction, unless it is believed wrong
         self.searches, self.search_seconds = 0, deque[float](maxlen=10_000)
-        self.observer: Callable[[Estimate, Scan, Fit], None] | None = None  # is shown each trusted scan, densely
+        # Is shown each estimate, trusted or not, with its step through a local map. A new odometer has a new frame.
+        self.observer: Observer | None = None
         self._faults = Faults()
-        self._intake = Intake(settings, self._faults)
+        self._calibration = Calibration(self._faults)
+        self._intake = Intake(settings, self._faults, self._calibration)
         self.frames = self._intake.frames
-        self._origin = np.zeros(3) if prior is None else prior.origin
-        self.local_map: LocalMap | None = None
-        self._tracker: Tracker | None = None  # while the pose is trusted
-        self._relocalizer: Relocalizer | None = None
+        self._follower = Follower(settings, prior, self._submit)
+        self._next: Follower | None = None  # in a new map, until the pose is found there
         self._hint: tuple[Hint, np.ndarray | None] | None = None  # with T_odom_base at its instant
-        self._state, self._reason, self._lost_because = State.WAITING, "for the first scan", ""
-        self._lost_motion: Motion | None = None
-        self._last_ns: int | None = None
-        self._dropped = self._skips = 0
+        self._asked: tuple[np.ndarray, int | None] | None = None  # the last hint, and the scan that took it up
+        self._state, self._reason = State.WAITING, "for the first scan"
+        self._last_ns = self._posed_ns = self._dropped = self._poseless = 0
         self._spent_searching = 0.0
         if settings.initial_pose:
-            self._restart(Hint(se3.from_xyz_rpy(settings.initial_pose), True))
+            self.set_initial_pose(se3.from_xyz_rpy(settings.initial_pose), odds=CLICK)
+
+    @property
+    def prior(self) -> PriorMap | None:
+        """The map that poses are in."""
+        return self._follower.prior
 
     @property
     def points_wanted(self) -> int:
         """How many points of the next cloud are worth decoding."""
-        return max(2 * self.settings.max_points, _DENSE if self._tracker is None or self._builds_map else 0)
+        return max(2 * self.settings.max_points, _DENSE * self._is_dense)
 
     @property
-    def _builds_map(self) -> bool:
-        return self._prior is None or self.observer is not None
+    def _is_dense(self) -> bool:
+        follower = self._follower
+        return bool(follower.tracker is None or follower.odometer or self._next or self.observer)
 
     @property
     def holding(self) -> bool:
@@ -74,8 +81,9 @@ class Localizer:
 
     @property
     def status(self) -> Status:
-        places = self._relocalizer.hypotheses if self._relocalizer and self._state is State.AMBIGUOUS else ()
-        places = tuple(place._replace(T_map_base=self._shifted(place.T_map_base, 1)) for place in places)
+        relocalizer = self._follower.relocalizer
+        places = relocalizer.hypotheses if relocalizer and self._state is State.AMBIGUOUS else ()
+        places = tuple(place._replace(T_map_base=self._in_map(place.T_map_base)) for place in places)
         return Status(self._state, self._reason, self._faults.current(), places, self._dropped, self._intake.missed)
 
     def add_transform(self, transform: Transform, static: bool = False) -> None:
@@ -99,7 +107,7 @@ class Localizer:
 
     def add_dropped_cloud(self, stamp_ns: int, source: str = "") -> None:
         """One that arrived, and that the driver had no time for."""
-        self._intake.keep_time(stamp_ns, source)
+        self._intake.excuse(source)
         self._dropped += 1
 
     def poll(self, now_ns: int | None = None) -> list[Estimate]:
@@ -112,43 +120,68 @@ class Localizer:
         """The estimates for the scans that still wait, when no more messages will come."""
         return self._work(None, True)
 
-    def set_initial_pose(self, T_map_base: np.ndarray, stamp_ns: int | None = None, saved: bool = False) -> None:
-        """Start afresh from a hint, which is checked like any other place."""
-        T = np.array(T_map_base, float)
+    def set_initial_pose(
+        self, T_map_base: np.ndarray, stamp_ns: int | None = None, saved: bool = False, odds: float | None = None
+    ) -> None:
+        """A hint, which is checked like any other place. `odds` are its log odds, if it is no operator's click."""
+        T, tracker = np.array(T_map_base, float), self._follower.tracker
         if (
             T.shape != (4, 4)
             or not np.isfinite(T).all()
-            or not np.allclose(T[:3, :3] @ T[:3, :3].T, np.eye(3), 0, 1e-3)
+            or not np.allclose(T[:3, :3] @ T[:3, :3].T, np.eye(3), 0, 0.001)
         ):
             raise InputError("the initial pose is not a rigid motion; give finite numbers and a unit quaternion")
-        # Nav2 sends the origin when nobody has said anything, and a vehicle may be moved while it is off.
-        poses = self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
-        self._restart(Hint(T, not saved and not np.allclose(T, np.eye(4))), None if poses is None else poses[0])
+        # Nav2 sends the origin when nobody has said anything, and sends its pose again until one comes back.
+        unasked = odds is None and np.allclose(T, np.eye(4)) and (self.prior is not None or self._hint is not None)
+        echo = self._asked is not None and np.array_equal(self._asked[0], T)
+        if unasked or (echo and self._asked and self._last_ns - (self._asked[1] or self._last_ns) < _ECHO_NS):
+            return
+        self._asked, poses = (T, None), self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
+        if tracker is not None and self._state.trusted:
+            tracked = self._in_map(tracker.motion.T_map_base)
+            tracked[2, 3] *= bool(T[2, 3])
+            if is_same_place(T, tracked, tracker.world.surface.size):
+                return
+            self._restart()
+        elif tracker is not None or self.prior is None:
+            self._restart()
+        odds = odds if odds is not None else 0.0 if saved else CLICK  # a vehicle may be moved while it is off
+        self._hint = Hint(T, odds, has_height=bool(T[2, 3])), None if poses is None else poses[0]
 
     def search_again(self) -> None:
         """With no prior map there is nothing to search: a new local map begins, at the trusted pose if there is one."""
-        goes_on = self._tracker if self._prior is None else None
-        self._restart(*self._last_pose(goes_on.motion, False) if goes_on else (None, None))
+        self._hint = self._last_pose() if self.prior is None else None
+        self._restart()
 
     def set_map(self, prior: PriorMap | None) -> None:
-        """The new map may have another frame, so the pose is only a place to look first."""
-        hint, T_odom_base = self._last_pose(self._tracker.motion, False) if self._tracker else (None, None)
-        self._prior, self._origin, self.T_map_odom = prior, np.zeros(3) if prior is None else prior.origin, None
-        self._restart(hint, T_odom_base)
+        """The old map stays in use for as long as it holds the pose and the new one does not. The new one may have
+        another frame, so the pose is only a place to look first."""
+        last, tracker = self._last_pose(), self._follower.tracker
+        self._next = Follower(self.settings, prior, self._submit)
+        self._next.hint = last and last[0]
+        if prior is None or tracker is None or not self._state.trusted or prior.flat != tracker.world.surface.flat:
+            self._enter_next_map()
+            self._restart(self._follower.hint)
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self._intake.configure(settings)
-        for part in (self._tracker, self._relocalizer):
-            if part is not None:
-                part.settings = settings
+        for follower in filter(None, (self._follower, self._next)):
+            follower.configure(settings)
 
-    def _restart(self, hint: Hint | None, T_odom_base: np.ndarray | None = None) -> None:
-        """Forget all that was learned. The hint is in the map frame."""
-        if self._relocalizer is not None:
-            self._relocalizer.cancel()
-        self._tracker = self._relocalizer = self.local_map = self._lost_motion = None
-        self._hint, self._lost_because = hint and (hint, T_odom_base), ""
+    def _enter_next_map(self) -> None:
+        assert self._next is not None
+        self._follower, self._next, self.T_map_odom = self._next, None, None
+        self._faults.clear("map_not_entered")
+
+    def _restart(self, hint: Hint | None = None) -> None:
+        """Forget all that was learned of the pose."""
+        if self._next is not None:
+            self._enter_next_map()
+        if self._follower.relocalizer is not None:
+            self._follower.relocalizer.cancel()
+        self._follower = Follower(self.settings, self.prior, self._submit)
+        self._follower.hint = hint
         if self._state is not State.WAITING:
             self._state, self._reason = State.SEARCHING, "starting afresh"
 
@@ -156,152 +189,165 @@ class Localizer:
         estimates, started = [], time.perf_counter()
         for item in self._intake.ready(now_ns, flush):
             if isinstance(item, ClockJump):
-                self._last_ns = None
-                self._restart(Hint(se3.from_xyz_rpy(self.settings.initial_pose or [0] * 6), False))
+                self._last_ns = self._posed_ns = 0
+                self._restart(Hint(se3.from_xyz_rpy(self.settings.initial_pose or [0] * 6), 0.0))
                 continue
             self._faults.count_scan()
-            self._spent_searching = 0.0
+            self._spent_searching, prior = 0.0, self.prior
             estimate = self._skip(item) if isinstance(item, Skipped) else self._localize(item)
             finished = time.perf_counter()
             estimates.append(estimate._replace(seconds=finished - started - self._spent_searching))
             started = finished
+            if self.prior is not prior:
+                estimates = estimates[-1:]
         return estimates
 
     def _skip(self, skipped: Skipped) -> Estimate:
-        self._dropped, self._skips = self._dropped + 1, self._skips + 1
-        if self._skips >= _SKIPS_BORNE or self._state is State.WAITING:
+        self._dropped, self._poseless = self._dropped + 1, self._poseless + 1
+        late = not 0 <= skipped.stamp_ns - self._posed_ns <= PATIENCE * 1e9
+        if (late and self._poseless >= PATIENCE_SCANS) or self._state is State.WAITING:
             self._state, self._reason = State.WAITING, skipped.reason
         return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")
 
     def _localize(self, sweeps: list[Sweep]) -> Estimate:
-        scan, size, flat = self._prepare(sweeps)
-        if self._tracker and self.local_map and self.local_map.is_fragment_beside(scan):
-            self._restart(*self._last_pose(self._tracker.motion, False))
-            scan, size, flat = self._prepare(sweeps)
-        after_gap = self._last_ns is not None and scan.stamp_ns - self._last_ns > 1.5 * self._intake.period_ns
-        tracker, begins = self._tracker, self._prior is None and self.local_map is None
-        if (
-            len(scan.points) < _FEWEST_POINTS
-            or (tracker is not None and tracker.step(scan, after_gap) is None)
-            or (begins and not self._begin_local_map(scan, size, flat))
+        scan, size = self._prepare(sweeps)
+        if len(scan.points) < _FEWEST_POINTS or (
+            scan.points[:_FEWEST_POINTS, -1].max() < _COVER * size and self._covered(scan)
         ):
             return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", _BLIND)))
         self._faults.clear("blind")
-        self._skips, self._last_ns = 0, scan.stamp_ns
+        periods = (scan.stamp_ns - self._last_ns) / max(self._intake.period_ns, 1) if self._intake.period_ns else 1.0
+        self._last_ns, self._poseless, self._posed_ns = scan.stamp_ns, 0, scan.stamp_ns
+        state = self._follow(scan, periods)
+        follower = self._follower
+        if state is State.WAITING and follower.doubt:
+            estimate = Estimate(scan.stamp_ns, state, f"in doubt: {follower.doubt.reason}")
+        else:
+            trusted = state is State.TRACKING and follower.tracker
+            estimate = self._trusted(trusted) if trusted else self._untrusted(scan, state)
+            self._state, self._reason = estimate.state, estimate.reason
+        if self.observer is not None and follower.carried and follower.odometer:
+            self.observer(estimate, follower.carried, follower.odometer)
+        return estimate
 
-        if tracker is not None and (reason := tracker.fix.objection or tracker.doubt):
-            self._lose(tracker, reason)
-            if self._prior is not None:  # a local map is searched at once, since it cannot grow meanwhile
-                return self._report(Estimate(scan.stamp_ns, State.LOST, reason, fitness=tracker.fix.fit.fitness))
-        if self._tracker is None:
-            relocalizer = self._relocalizer = self._relocalizer or self._new_relocalizer(scan)
-            self._tracker = relocalizer.step(scan, after_gap)
-            if self._tracker is None:
-                return self._report(self._untrusted(scan, relocalizer))
-            self._relocalizer, self._lost_because = None, ""
-            if self._lost_motion is not None:
-                self._tracker.motion.inherit(self._lost_motion)
-        if self.local_map is not None and not begins:
-            self.local_map.add(scan, self._tracker.motion.T_map_base, self._tracker.fix.fit.velocity)
-            self._tracker.grow(self.local_map.surface)
-        estimate = self._trusted(scan, self._tracker.fix)
-        if self.observer is not None:
-            self.observer(estimate, scan, self._tracker.fix.fit)
-        return self._report(estimate)
+    def _covered(self, scan: Scan) -> bool:
+        """All that it sees is close by, where a moment ago it saw far."""
+        tracker = self._follower.tracker
+        return tracker is not None and scan.points[:, -1].max() < tracker.motion.lever / 2
 
-    def _prepare(self, sweeps: list[Sweep]) -> tuple[Scan, float, bool]:
-        """The scan, and the cell size and flatness of the map that it is for."""
-        world, settings = self._prior or self.local_map, self.settings
-        size = world.surface.size if world else local_resolution(sweeps[0].cloud, settings)
-        flat = world.surface.flat if world else all(sweep.cloud.flat for sweep in sweeps)
-        most = settings.max_points if self._tracker and self._prior else self.points_wanted
-        return prepare(sweeps, settings, size, flat, most, self._builds_map, self._intake.odometry.source), size, flat
+    def _follow(self, scan: Scan, periods: float) -> State:
+        follower = self._follower
+        follower.keeps_odometer = follower.prior is None or self.observer is not None
+        if self._hint is not None:
+            follower.hint, self._hint = self._hint_at(scan), None
+        watched = follower.tracker or (follower.odometer and follower.odometer.tracker)
+        before = watched and watched.last
+        state = follower.step(scan, periods)
+        if watched and before and watched.last is not before:
+            self._calibration.observe(before.scan, watched.last, watched)
+            self._intake.moving = bool(np.abs(watched.last.motion).max() > watched.world.surface.size / 2)
+        if follower.refuted:
+            self.T_map_odom = None
+        if self._next is not None:
+            entered = self._next.step(scan, periods)
+            if entered is State.TRACKING or follower.tracker is None:
+                self._enter_next_map()
+                return entered
+            if self._next.relocalizer and self._next.relocalizer.belief:
+                self._faults.hold(
+                    "map_not_entered", "the pose is not found in the new map yet; the old one stays in use"
+                )
+        return state
 
-    def _begin_local_map(self, scan: Scan, size: float, flat: bool) -> bool:
-        hint, local_map = self._hint_at(scan), LocalMap(size, flat)
-        T = np.eye(4) if hint is None else hint.T_map_base.copy()
-        self._origin, T[:3, 3] = T[:3, 3].copy(), 0
-        local_map.add(scan, T, np.zeros(6))
-        if len(local_map.surface) >= _FEWEST_POINTS:
-            self.local_map, self._hint = local_map, None
-            self._tracker = Tracker(local_map.surface, self.settings, scan, T, 1e10 * np.eye(6))
-        return self.local_map is not None
+    def _prepare(self, sweeps: list[Sweep]) -> tuple[Scan, float]:
+        """The scan, and the cell size of the map that it is for."""
+        follower, settings, flat = self._follower, self.settings, all(sweep.cloud.flat for sweep in sweeps)
+        if world := follower.prior or (follower.odometer and follower.odometer.map):
+            size, flat = world.surface.size, world.surface.flat
+        else:
+            size = local_resolution(np.linalg.norm(sweeps[0].cloud.points[:, :3], axis=1), flat, settings)
+        most = self.points_wanted if self._is_dense else settings.max_points
+        source = self._intake.odometry.source + self._calibration.changes
+        return prepare(sweeps, settings, size, flat, most, self._is_dense, source), size
 
-    def _last_pose(self, motion: Motion, vouched: bool) -> tuple[Hint, np.ndarray | None]:
-        return Hint(self._shifted(motion.T_map_base, 1), vouched), motion.scan.T_odom_base
-
-    def _hint_at(self, scan: Scan) -> Hint | None:
-        if self._hint is None:
+    def _last_pose(self) -> tuple[Hint, np.ndarray | None] | None:
+        if (tracker := self._follower.tracker) is None:
             return None
-        hint, T_odom_then = self._hint
-        if T_odom_then is None or scan.T_odom_base is None:
-            return hint
-        return hint._replace(T_map_base=hint.T_map_base @ se3.invert(T_odom_then) @ scan.T_odom_base)
+        return (Hint(self._in_map(tracker.motion.T_map_base), 0.0), tracker.motion.scan.T_odom_base)
 
-    def _lose(self, tracker: Tracker, reason: str) -> None:
-        motion, self._tracker, self._lost_because = tracker.motion, None, reason
-        if np.isfinite(motion.T_map_base).all() and np.isfinite(motion.covariance).all():
-            self._hint, self._lost_motion = self._last_pose(motion, not tracker.fix.objection), motion
+    def _hint_at(self, scan: Scan) -> Hint:
+        assert self._hint is not None
+        (hint, T_odom_then), T_base_turned = self._hint, self._calibration.T_base_turned
+        if T_odom_then is not None and scan.T_odom_base is not None:
+            return hint._replace(T_map_base=hint.T_map_base @ se3.invert(T_odom_then) @ scan.T_odom_base)
+        return hint if T_base_turned is None else hint._replace(T_map_base=hint.T_map_base @ T_base_turned)
 
-    def _new_relocalizer(self, scan: Scan) -> Relocalizer:
-        hint, self._hint = self._hint_at(scan), None
-        hint = hint and hint._replace(T_map_base=self._shifted(hint.T_map_base, -1))
-        prior = self._prior
-        if prior is None:
-            assert self.local_map is not None
-            prior = PriorMap(self.local_map.surface, self._origin)
-        return Relocalizer(prior, self.settings, self._submit, hint)
-
-    def _submit(self, search: Search) -> Future[Result]:
+    def _submit(self, search: Search) -> Future[tuple[Belief, float]]:
         if self._executor is not None:
             future = self._executor.submit(search.run)
         else:
-            future, result = Future[Result](), search.run()
+            future, result = Future[tuple[Belief, float]](), search.run()
             future.set_result(result)
-            self._spent_searching += result.seconds
+            self._spent_searching += result[1]
         future.add_done_callback(self._count_search)
         return future
 
-    def _count_search(self, future: Future[Result]) -> None:
+    def _count_search(self, future: Future[tuple[Belief, float]]) -> None:
         with contextlib.suppress(Exception):  # cancelled; a failure is raised where the result is taken
-            self.search_seconds.append(future.result().seconds)
+            self.search_seconds.append(future.result()[1])
             self.searches += 1
 
-    def _untrusted(self, scan: Scan, relocalizer: Relocalizer) -> Estimate:
-        places = len(relocalizer.hypotheses)
-        if relocalizer.tilt > STEEPEST_TILT:
+    def _untrusted(self, scan: Scan, state: State) -> Estimate:
+        follower = self._follower
+        belief = follower.relocalizer and follower.relocalizer.belief
+        places = belief.places if belief else []
+        if state is State.LOST or (follower.lost_because and not places):
+            state, reason = State.LOST, follower.lost_because
+        elif belief and belief.certain and follower.tilt > STEEPEST_TILT:
             remedy = "mend the sensor's TF, or level the map"
-            message = f"the scan fits with the vehicle tilted by {math.degrees(relocalizer.tilt):.0f}°; {remedy}"
+            message = f"the scan fits with the vehicle tilted by {math.degrees(follower.tilt):.0f}°; {remedy}"
             state, reason = State.LOST, self._faults.note("tilted_mount", message)
         elif places:
-            what = f"{places} places fit" if places > 1 else "one place fits, but not beyond doubt"
+            what = f"{len(places)} places fit" if len(places) > 1 else "one place fits, but not beyond doubt"
             state, reason = State.AMBIGUOUS, f"{what}; drive on, or give an initial pose"
-        elif self._lost_because:
-            state, reason = State.LOST, self._lost_because
-        elif relocalizer.searched:
-            state, reason = State.SEARCHING, "no place in the map fits; check the map and the sensor's mounting in TF"
+        elif belief:
+            reason = "no place in the map fits; check the map and the sensor's mounting in TF"
         else:
-            state, reason = State.SEARCHING, "looking for the vehicle in the map"
-        return Estimate(scan.stamp_ns, state, reason, fitness=relocalizer.fitness, points=scan.points)
+            reason = "looking for the vehicle in the map"
+        fitness = places[0].fit.fitness if places else math.nan
+        return Estimate(
+            scan.stamp_ns + self._calibration.stamp_offset_ns, state, reason, fitness=fitness, points=scan.points
+        )
 
-    def _trusted(self, scan: Scan, fix: Fix) -> Estimate:
-        fit, T_map_base = fix.fit, self._shifted(fix.fit.T_target_source, 1)
-        if scan.T_odom_base is not None:
-            self.T_map_odom = se3.compose(T_map_base, se3.invert(scan.T_odom_base))
+    def _trusted(self, tracker: Tracker) -> Estimate:
+        (scan, guess, evidence, *_), twist, follower = tracker.last, tracker.motion.twist, self._follower
+        fit, T_odom_base = evidence.fit, scan.T_odom_base
+        T_map_base, points = shifted(fit.T_target_source, follower.origin), scan.points
+        if T_odom_base is not None:
+            self.T_map_odom = se3.compose(T_map_base, se3.invert(T_odom_base))
+        if (T_base_turned := self._calibration.T_base_turned) is not None:
+            T_turned_base, points, R = se3.invert(T_base_turned), points.copy(), T_base_turned[:3, :3]
+            T_map_base, points[:, :3] = T_map_base @ T_turned_base, se3.transform(T_base_turned, points[:, :3])
+            T_odom_base, twist = (
+                None if T_odom_base is None else T_odom_base @ T_turned_base,
+                (twist.reshape(2, 3) @ R.T).ravel(),
+            )
+        if self._asked and self._asked[1] is None:
+            self._asked = self._asked[0], scan.stamp_ns
+            if (by := follower.found_by) and by.hint and by.hint.odds and by.belief and not by.belief.hinted:
+                metres = math.dist(by.hint.T_map_base[:2, 3], fit.T_target_source[:2, 3])
+                self._faults.note("hint_overruled", f"the scans put the vehicle {metres:.1f} m from the initial pose")
         state, reason = State.TRACKING, ""
         if fit.weak:
-            support = "momentum" if scan.T_odom_base is None else "odometry"
+            support = guess.source if guess else "odometry"
             state, reason = State.DEGRADED, f"the scene does not fix {', '.join(fit.weak)}; following {support}"
-        evidence = fit.fitness, fit.rmse, fit.iterations, fix.deviation
-        pose = T_map_base, scan.T_odom_base, fix.covariance, fix.twist
-        return Estimate(scan.stamp_ns, state, reason, *pose, *evidence, math.nan, scan.points)
+        covariance, deviation = tracker.uncertainty(self._calibration.doubt(twist))
+        pose, figures = (T_map_base, T_odom_base, covariance, twist), (fit.fitness, fit.rmse, fit.iterations, deviation)
+        return Estimate(
+            scan.stamp_ns + self._calibration.stamp_offset_ns, state, reason, *pose, *figures, math.nan, points
+        )
 
-    def _report(self, estimate: Estimate) -> Estimate:
-        self._state, self._reason = estimate.state, estimate.reason
-        return estimate
-
-    def _shifted(self, T: np.ndarray, sign: int) -> np.ndarray:
-        """From the origin that the map is held about to the map frame (1), or back (-1)."""
-        T = T.copy()
-        T[:3, 3] += sign * self._origin
-        return T
+    def _in_map(self, T: np.ndarray) -> np.ndarray:
+        """The true base in the map frame, from a tracker's pose."""
+        T, T_base_turned = shifted(T, self._follower.origin), self._calibration.T_base_turned
+        return T if T_base_turned is None else T @ se3.invert(T_base_turned)

@@ -2,6 +2,7 @@
 
 The state is the pose's error in the base frame, then the wheels' scale error, their turn error, and their veer per
 metre. The wheels' errors are learned wherever the scene fixes the pose, and carry the pose where it does not.
+Predictors only propose, and none of them changes anything.
 """
 
 from __future__ import annotations
@@ -11,87 +12,85 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.observability import YAW, X, Y
 from registration_ros.fitting.surface_icp import Fit, Prior
 from registration_ros.geometry.se3 import compose, exp, invert, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, kernel, whole
 from registration_ros.localization.scan import FASTEST, Scan
 
-SURPRISE = 50.0  # squared deviations past which a prediction has failed
-_WHEEL_DOUBT = (0.03**2, 0.05**2, 0.01**2)  # variances of the three errors before anything is learned
-_USUAL_ACCELERATION = 1.5  # m/s² and rad/s²
-# An error that a region shares comes back in the next scans too, so it must not be counted as new evidence each time.
-_LEAST_CORRELATION, _SCANS_IN_VIEW = 2.4, 5.5
-_HARDEST_START, _HARDEST_BRAKING = 2.0, 3.5  # m/s²
-_UNKNOWN_SPEED = np.array([3.0, 3.0, 0.5, 0.2, 0.2, 1.0])
+GATE = 50.0  # squared deviations past which a prediction has failed
+SCALE, TURN, VEER = range(6, 9)  # rows of the state
+_WHEEL_DOUBT = np.array([0.03, 0.05, 0.01]) ** 2  # of the three errors, before anything is learned
+_WHEELS_CHANGE = 1e5  # metres, in which loads and floors make those errors anew
+_LEAST_NOISE = 0.003  # metres and radians that a metre or a radian of any odometry adds, at random
+_SCAN_DRIFT = np.array([0.01] * 3 + [0.001] * 3) ** 2  # that a metre adds to a pose carried by the last scans
+_USUAL_ACCELERATION, _HARDEST_ACCELERATION = 1.5, 3.5  # m/s² and rad/s²
+_UNKNOWN_SPEED = np.array([FASTEST / 5, 1, 1, 1, 1, 1]) ** 2
+_LEARNING = 0.05  # the share of a running mean that one scan makes up
+_CORRELATION = 5.0  # an error that a region shares comes back in so many scans, so it must not count as new in each
+_NO_SLOPES = np.zeros((6, 3))
 
 
 class Prediction(NamedTuple):
     T_map_base: np.ndarray
     covariance: np.ndarray  # 9 x 9
     prior: Prior
+    noise: np.ndarray  # the variances that this step adds
     spread: float  # how far off it may leave a point, in metres
-    by_wheels: bool
+    source: str  # odometry, momentum or the last scans
 
 
-class Motion:
-    def __init__(self, scan: Scan, T_map_base: np.ndarray, covariance: np.ndarray, lever: float) -> None:
-        """`lever` is a typical range."""
-        self.scan, self.T_map_base, self._lever = scan, T_map_base, lever
-        self.covariance = np.diag([0.0] * 6 + list(_WHEEL_DOUBT))
-        self.covariance[:6, :6] = covariance
-        self.wheel_errors = np.zeros(3)
-        self.twist = scan.deskewed_by
-        self.twist_known = bool(self.twist.any())
-        self._lessons, self._correlation = 2, 4.0
-        self._coasting, self._grip_speed, self._spun = False, float(self.twist[0]), 0.0
-        self._unseen = 0.0  # seconds since the wheels or the scene last fixed the velocity
-        # Running squares of each predictor's misses per second, so that rough floors and poor wheels need no setting.
-        self._wheel_misses, self._momentum_misses = np.array([1, 1, 1, 0.2, 0.2, 0.2]) * 1e-3, np.zeros(6)
+class Motion(NamedTuple):
+    scan: Scan
+    T_map_base: np.ndarray
+    covariance: np.ndarray
+    lever: float  # a typical range
+    twist: np.ndarray
+    twist_seconds: float = 0.0  # that it is a mean over; 0 while it is unknown
+    wheel_errors: np.ndarray = np.zeros(3)
+    # Running squares of each predictor's misses per second, so that rough floors and poor wheels need no setting.
+    wheel_misses: np.ndarray = np.full(6, _LEAST_NOISE**2 / _LEARNING)
+    momentum_misses: np.ndarray = np.zeros(6)
+    correlation: float = _CORRELATION
+    coasted: float = 0.0  # seconds since the wheels or the scene last fixed the velocity
+    slipped: float = 0.0  # metres that the wheels may have gained, where the scene could not tell
 
-    @property
-    def spinning(self) -> bool:
-        """The wheels' speed has just changed faster than a vehicle's can."""
-        return self._spun > 0
+    @classmethod
+    def at(cls, scan: Scan, T_map_base: np.ndarray, covariance: np.ndarray, lever: float) -> Motion:
+        state = np.diag([0.0] * len(covariance) + list(_WHEEL_DOUBT))
+        state[:6, :6] = covariance
+        return cls(scan, T_map_base, state, lever, scan.deskewed_by)
 
-    def inherit(self, earlier: Motion) -> None:
-        """Take over what was learned of the wheels before the pose was lost, a little less surely."""
-        self.wheel_errors, self.covariance[6:, 6:] = earlier.wheel_errors, 2 * earlier.covariance[6:, 6:]
-        self.covariance[6:, :6] = self.covariance[:6, 6:] = 0
+    def seconds_to(self, scan: Scan) -> float:
+        return max((scan.stamp_ns - self.scan.stamp_ns) / 1e9, _LEAST_NOISE)
 
     def by_wheels(self, scan: Scan, planar: bool) -> Prediction | None:
         before, now, seconds = self.scan.T_odom_base, scan.T_odom_base, self.seconds_to(scan)
         if before is None or now is None or scan.odometry_source != self.scan.odometry_source:
             return None
         step, slopes, noise, velocity = _roll(
-            before, now, self.wheel_errors, self._wheel_misses, scan.deskewed_by, seconds
+            before, now, self.wheel_errors, self.wheel_misses, scan.deskewed_by, seconds
         )
-        if math.hypot(step[0], step[1]) > FASTEST * seconds:
+        if math.hypot(step[X], step[Y]) > FASTEST * seconds:
             return None
-        self._doubt_spin(step[0] / seconds, noise, seconds)
-        return self._predict(step, slopes, noise, velocity, seconds, planar, True)
-
-    def _doubt_spin(self, speed: float, noise: np.ndarray, seconds: float) -> None:
-        """A wheel that changes speed faster than a vehicle can is spinning or locked. Where the scene cannot tell,
-        the whole distance that it gains on the earlier speed is in doubt."""
-        excess, doubt = abs(speed - self._grip_speed) * seconds, self._spun
-        hardest = _HARDEST_START if abs(speed) > abs(self._grip_speed) else _HARDEST_BRAKING
-        if self.twist_known and excess > hardest * seconds**2 + 3 * math.sqrt(noise[0]):
-            self._spun += excess
-            noise[0] += (self._spun**2 - doubt**2) * self._coasting
-        else:
-            self._grip_speed, self._spun = speed, 0.0
+        return self._predict(step, slopes, noise, velocity, seconds, planar, "odometry")
 
     def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
-        seconds = self.seconds_to(scan)
         # An unseen acceleration adds up with the square of the time, not as a random walk.
-        unseen = _USUAL_ACCELERATION**2 * ((self._unseen + seconds) ** 4 - self._unseen**4) / 4
-        noise = unseen + self._momentum_misses * seconds + (0 if self.twist_known else (_UNKNOWN_SPEED * seconds) ** 2)
+        seconds, coasted = self.seconds_to(scan), self.coasted
+        unseen = (_USUAL_ACCELERATION / 2) ** 2 * ((coasted + seconds) ** 4 - coasted**4)
+        noise = unseen + (self.momentum_misses * seconds if self.twist_seconds else _UNKNOWN_SPEED * seconds**2)
         velocity = self.twist - scan.deskewed_by
-        return self._predict(self.twist * seconds, np.zeros((6, 3)), noise, velocity, seconds, planar, False)
+        guess = self._predict(self.twist * seconds, _NO_SLOPES, noise, velocity, seconds, planar, "momentum")
+        if not self.twist_seconds:  # then the last scan was not deskewed either
+            guess.prior.covariance[6:, 6:] = np.eye(6) * _LEAST_NOISE**2
+        return guess
 
-    def seconds_to(self, scan: Scan) -> float:
-        return max((scan.stamp_ns - self.scan.stamp_ns) * 1e-9, 1e-3)
+    def by_scans(self, scan: Scan, planar: bool, step: np.ndarray, guess: Prediction, fit: Fit) -> Prediction:
+        """From the step that a fit to the last scans found, which began with `guess`."""
+        noise = _SCAN_DRIFT * (math.hypot(*step) + _LEAST_NOISE) + np.abs(fit.unfixed.diagonal()) * guess.noise
+        return self._predict(step, _NO_SLOPES, noise, fit.velocity, self.seconds_to(scan), planar, "the last scans")
 
     def _predict(
         self,
@@ -101,51 +100,65 @@ class Motion:
         velocity: np.ndarray,
         seconds: float,
         planar: bool,
-        by_wheels: bool,
+        source: str,
     ) -> Prediction:
         T, covariance, belief, spread = _propagate(
-            self.T_map_base, self.covariance, step, slopes, noise, seconds, planar, self._lever
+            self.T_map_base, self.covariance, step, slopes, noise, seconds, planar, self.lever
         )
-        return Prediction(T, covariance, Prior(belief, velocity, planar, self._correlation), spread, by_wheels)
+        return Prediction(T, covariance, Prior(belief, velocity, planar, self.correlation), noise, spread, source)
 
-    def _learning_rate(self, prediction: Prediction, fit: Fit) -> float:
-        if fit.weak or not (prediction.by_wheels or self.twist_known):
-            return 0.0
-        self._lessons += 1
-        return max(0.05, 1 / self._lessons)
-
-    def accept(self, scan: Scan, prediction: Prediction, fit: Fit) -> None:
-        seconds, misses = self.seconds_to(scan), self._wheel_misses if prediction.by_wheels else self._momentum_misses
-        self.covariance, self.twist = _correct(
-            self.T_map_base,
-            prediction.T_map_base,
-            prediction.covariance,
-            fit.T_target_source,
-            fit.information,
-            fit.unfixed,
-            self.wheel_errors,
-            misses,
-            seconds,
-            self._learning_rate(prediction, fit),
+    def corrected(self, scan: Scan, guesses: list[Prediction], guess: Prediction, fit: Fit) -> Motion:
+        """After a fit that began with `guess`, which is one of the `guesses`."""
+        seconds, T, by_wheels = self.seconds_to(scan), fit.T_target_source, guess.source == "odometry"
+        misses = {"odometry": self.wheel_misses, "momentum": self.momentum_misses}
+        for one in guesses:
+            if one.source in misses and not fit.weak and self.twist_seconds:
+                misses[one.source] = _learned(misses[one.source], one.T_map_base, one.covariance, T, seconds)
+        covariance, errors, twist = _correct(
+            self.T_map_base, guess.T_map_base, guess.covariance, T, fit.information, fit.unfixed, self.wheel_errors
         )
-        correlation = min(max(_LEAST_CORRELATION, _SCANS_IN_VIEW * fit.correlation), 100.0)
-        self._correlation += 0.2 * (correlation - self._correlation)
-        self._coasting = "x" in fit.weak
-        if not self._coasting:
-            self._grip_speed, self._spun = float(self.twist[0]), 0.0
-        self._unseen = self._unseen + seconds if fit.weak and not prediction.by_wheels else 0.0
-        self.scan, self.T_map_base, self.twist_known = scan, fit.T_target_source, True
+        # Stamps jitter, so the speed is a mean over a few scans. A turn begins too suddenly for that.
+        twist, twist_seconds, slipped = twist / seconds, self.twist_seconds / 2 + seconds, 0.0
+        gain = twist[X] - self.twist[X]
+        twist[:3] += (self.twist[:3] - twist[:3]) * (1 - seconds / twist_seconds)
+        # A wheel that changes speed faster than a vehicle can is slipping. Where the scene cannot tell, all the way
+        # that it gains on the earlier speed is in doubt.
+        unseen = by_wheels and "x" in fit.weak and self.twist_seconds
+        if unseen and abs(gain) > _HARDEST_ACCELERATION * twist_seconds + math.sqrt(GATE * guess.noise[X]) / seconds:
+            slipped, twist[X] = self.slipped + abs(gain) * seconds, self.twist[X]
+            covariance[X, X] += slipped**2 - self.slipped**2
+        return Motion(
+            scan,
+            T,
+            covariance,
+            self.lever,
+            twist,
+            twist_seconds,
+            errors,
+            misses["odometry"],
+            misses["momentum"],
+            self.correlation + _LEARNING * (_CORRELATION * min(max(fit.correlation, 0.5), GATE) - self.correlation),
+            self.coasted + seconds if fit.weak and guess.source == "momentum" else 0.0,
+            slipped,
+        )
 
 
 @kernel
-def surprise(T_predicted: np.ndarray, covariance: np.ndarray, T_fitted: np.ndarray) -> float:
-    """The squared Mahalanobis distance of a pose from a prediction in x, y and yaw. The other axes merely sway."""
-    miss, level, total = log(compose(invert(T_predicted), T_fitted)), np.zeros((3, 3)), 0.0
-    miss[2] = miss[5]
+def level_covariance(covariance: np.ndarray, metres: float, radians: float) -> np.ndarray:
+    """Of x, y and yaw, widened by so much. The other axes merely sway."""
+    level = np.zeros((3, 3))
     for i in range(3):
         for j in range(3):
-            level[i, j] = covariance[i if i < 2 else 5, j if j < 2 else 5]
-    stiffness = inverse(level)
+            level[i, j] = covariance[i if i < 2 else YAW, j if j < 2 else YAW]
+        level[i, i] += (metres if i < 2 else radians) ** 2
+    return level
+
+
+@kernel
+def innovation(T_predicted: np.ndarray, level: np.ndarray, T_fitted: np.ndarray) -> float:
+    """The squared Mahalanobis distance of a pose from a prediction with that `level_covariance`."""
+    miss, stiffness, total = log(compose(invert(T_predicted), T_fitted)), inverse(level), 0.0
+    miss[2] = miss[YAW]
     for i in range(3):
         for j in range(3):
             total += miss[i] * stiffness[i, j] * miss[j]
@@ -163,7 +176,7 @@ def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray
         for j in range(3):
             turn[i, j] = turn[3 + i, 3 + j] = T_map_base[i, j]
     C = congruent(turn, C)
-    longest = (C[0, 0] + C[1, 1]) / 2 + math.sqrt((C[0, 0] - C[1, 1]) ** 2 / 4 + C[0, 1] ** 2)
+    longest = (C[0, 0] + C[1, 1]) / 2 + math.hypot((C[0, 0] - C[1, 1]) / 2, C[0, 1])
     return C, math.sqrt(5.991 * longest)
 
 
@@ -179,17 +192,17 @@ def _roll(
     """The corrected step, its slopes by the wheels' errors, its noise, and the velocity that deskewing missed."""
     step, slopes = log(compose(invert(T_odom_before), T_odom_now)), np.zeros((6, 3))
     noise, velocity = np.zeros(6), np.zeros(6)
-    turning = abs(step[5]) > 0.05 * seconds  # a slower turn is mostly noise, which would pass for a turn error
-    slopes[0, 0], slopes[1, 0], slopes[5, 1], slopes[5, 2] = step[0], step[1], step[5] * turning, step[0]
-    slopes[1, 2] = step[0] ** 2 / 2
-    velocity[0], velocity[1] = errors[0] * deskewed_by[0], errors[0] * deskewed_by[1]
-    velocity[5] = errors[1] * deskewed_by[5] + errors[2] * deskewed_by[0]
-    metres, radians = math.sqrt(step[0] ** 2 + step[1] ** 2), abs(step[5])
+    turning = step[YAW] ** 2 > _WHEEL_DOUBT[1] * seconds**2  # a slower turn is noise, and would pass for a turn error
+    slopes[X, 0], slopes[Y, 0], slopes[YAW, 1], slopes[YAW, 2] = step[X], step[Y], step[YAW] * turning, step[X]
+    slopes[Y, 2] = step[X] ** 2 / 2
+    velocity[X], velocity[Y] = errors[0] * deskewed_by[X], errors[0] * deskewed_by[Y]
+    velocity[YAW] = errors[1] * deskewed_by[YAW] + errors[2] * deskewed_by[X]
+    metres = math.hypot(step[X], step[Y])
+    least = _LEAST_NOISE**2 * (metres + abs(step[YAW]) + _LEARNING * seconds)
     for k in range(6):
         step[k] += slopes[k, 0] * errors[0] + slopes[k, 1] * errors[1] + slopes[k, 2] * errors[2]
-        least = 0.003**2 * (metres + radians) if k < 3 else 0.002**2 * metres + 0.005**2 * radians
-        noise[k] = max(misses[k] * seconds, least + 1e-6 * seconds)
-    noise[1], noise[2] = noise[1] + noise[5] * metres**2 / 3, noise[2] + noise[4] * metres**2 / 3
+        noise[k] = max(misses[k] * seconds, least)
+    noise[1], noise[2] = noise[1] + noise[5] * metres**2 / 2, noise[2] + noise[4] * metres**2 / 2
     return step, slopes, noise, velocity
 
 
@@ -204,6 +217,7 @@ def _propagate(
     planar: bool,
     lever: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    step = step.copy()
     if planar:
         step[2] = step[3] = step[4] = 0.0
     move, F = exp(step), np.zeros((9, 9))
@@ -211,21 +225,28 @@ def _propagate(
         F[6 + i, 6 + i] = 1.0
         for j in range(3):
             F[i, j] = F[3 + i, 3 + j] = move[j, i]
-            a, b = (j + 1) % 3, (j + 2) % 3  # an error in heading becomes one in position
-            F[i, 3 + j] = move[b, i] * step[a] - move[a, i] * step[b]
+            F[i, 3 + j] = move[(j + 2) % 3, i] * step[(j + 1) % 3] - move[(j + 1) % 3, i] * step[(j + 2) % 3]
             F[i, 6 + j], F[3 + i, 6 + j] = slopes[i, j], slopes[3 + i, j]
     P, belief, spread = congruent(F, covariance), np.zeros((12, 12)), 0.0
-    metres = math.sqrt(step[0] ** 2 + step[1] ** 2)
-    for k in range(3):  # loads and floors change, so what was learned fades over kilometres
-        P[6 + k, 6 + k] += 1e-5 * metres * (0.03**2 if k < 2 else 0.01**2)
+    for k in range(3):
+        P[6 + k, 6 + k] += _WHEEL_DOUBT[k] * math.hypot(step[X], step[Y]) / _WHEELS_CHANGE
     for i in range(6):
         P[i, i] += noise[i]
-        belief[6 + i, 6 + i] = 4 * noise[i] / seconds**2
-        spread += P[i, i] * (lever * lever if i > 2 else 1.0) * (not planar or i < 2 or i == 5)
+        belief[6 + i, 6 + i] = noise[i] * (2 / seconds) ** 2
+        spread += P[i, i] * (lever * lever if i > 2 else 1.0) * (not planar or i < 2 or i == YAW)
         for j in range(6):
             belief[i, j] = P[i, j]
     # Through a quaternion, so that rounding cannot build up into a skewed rotation.
     return exp(log(compose(T, move))), P, belief, math.sqrt(spread)
+
+
+@kernel
+def _learned(misses: np.ndarray, T_guess: np.ndarray, P: np.ndarray, T: np.ndarray, seconds: float) -> np.ndarray:
+    """One miss teaches only so much, since it may be a slip."""
+    miss = log(compose(invert(T_guess), T))
+    for i in range(6):
+        miss[i] = misses[i] + _LEARNING * (min(miss[i] ** 2, P[i, i] / _LEARNING) / seconds - misses[i])
+    return miss
 
 
 @inner
@@ -247,14 +268,14 @@ def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tu
     # A weak direction is never known exactly, so the others seem to tell a little about it in each scan. Down a
     # corridor that would add up to a false certainty. It is left as it was, with the wheel errors that act along it.
     spared, gained = np.zeros((9, 9)), np.zeros((9, 9))
-    spared[6, 6], spared[7, 7] = unfixed[0, 0] + unfixed[1, 1] > 0.15, unfixed[5, 5] > 0.15
-    spared[8, 8] = spared[7, 7]
+    spared[SCALE, SCALE] = unfixed[X, X] + unfixed[Y, Y] > _LEARNING
+    spared[TURN, TURN] = spared[VEER, VEER] = unfixed[YAW, YAW] > _LEARNING
     for i in range(9):
         for j in range(9):
             gained[i, j] = P[i, j] - after[i, j]
-            if j < 6:
-                spared[i, j] = unfixed[i, j] if i < 6 else 0.0
-                gain[i, j] *= i < 6 or not spared[i, i]
+            if j < SCALE:
+                spared[i, j] = unfixed[i, j] if i < SCALE else 0.0
+                gain[i, j] *= i < SCALE or not spared[i, i]
     gained = congruent(spared, gained)
     for i in range(9):
         for j in range(9):
@@ -271,21 +292,15 @@ def _correct(
     information: np.ndarray,
     unfixed: np.ndarray,
     errors: np.ndarray,
-    misses: np.ndarray,
-    seconds: float,
-    rate: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The new covariance and twist. The wheels' `errors` and the running `misses` change in place."""
-    miss, P = log(compose(invert(T_predicted), T_fitted)), covariance.copy()
-    failed = surprise(T_predicted, covariance, T_fitted) > SURPRISE
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The new covariance and wheel errors, and the step that was made."""
+    miss, P, errors = log(compose(invert(T_predicted), T_fitted)), covariance.copy(), errors.copy()
+    failed = innovation(T_predicted, level_covariance(covariance, 0.0, 0.0), T_fitted) > GATE
     for i in range(6):
-        misses[i] += rate * (min(miss[i] ** 2, 9 * P[i, i]) / seconds - misses[i])
         for j in range(6):
             P[i, j] += failed * miss[i] * miss[j]
     P, gain = _narrowed(P, information, unfixed)
-    twist = log(compose(invert(T_before), T_fitted))
     for k in range(6):
-        twist[k] /= seconds
         for i in range(3):
             errors[i] += (not failed) * gain[6 + i, k] * miss[k]
-    return P, twist
+    return P, errors, log(compose(invert(T_before), T_fitted))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -9,102 +10,160 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
-from registration_ros.fitting.sweep import Volume
-from registration_ros.geometry.patches import plane_labels
+from registration_ros.fitting.field import TILE, Field
+from registration_ros.fitting.floor import storeys
+from registration_ros.fitting.likelihood import Extent
+from registration_ros.geometry import se3
+from registration_ros.geometry.patches import LEVEL, NORMAL_Z, THIN, TILT, plane_labels
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 5  # of `to_arrays`, and of how `build` fills them
+FORMAT = 7  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
+_SAMPLE = 200_000  # points that stand for a map
+_FIELD_CELL = 3  # cells of the surface; 2 in a flat map
+_NEAR = 400  # cells of the surface
+_FINEST, _COARSEST = 0.02, 0.1  # metres, unless the points are farther apart
 
 
 class PriorMap:
     """Everything in it is relative to `origin`, so that float32 keeps its millimetres."""
 
-    def __init__(self, surface: Surface, origin: np.ndarray, identity: str = "") -> None:
-        self.surface, self.origin, self.identity = surface, origin, identity
-        self._walls: np.ndarray | None = None
-        self._volume: Volume | None = None
+    def __init__(self, surface: Surface, origin: np.ndarray, identity: str = "", thickness: float = 0.0) -> None:
+        """`thickness` is that of a grid's walls, somewhere inside which the true surface lies."""
+        self.surface, self.origin, self.identity, self.thickness = surface, origin, identity, thickness
+        self._free = np.zeros((0, 3))
         self._features: dict[float, Features] = {}
+        self._near = NearField()
 
     @classmethod
-    def build(cls, points: np.ndarray, settings: Settings, flat: bool = False, identity: str = "") -> PriorMap:
+    def build(
+        cls,
+        points: np.ndarray,
+        settings: Settings,
+        flat: bool = False,
+        identity: str = "",
+        free: np.ndarray | None = None,
+        thickness: float = 0.0,
+    ) -> PriorMap:
+        """`free` are places that a grid knows to be empty."""
         if len(points) < _FEWEST_POINTS:
             raise InputError(f"the map has only {len(points)} points; give a map of the whole site")
-        some = points[:: len(points) // 50_000 + 1]
+        some = points[:: len(points) // _SAMPLE + 1]
         centre, (low, high) = np.median(some, axis=0), np.percentile(some, [1, 99], axis=0)
         origin = np.round(centre, -2) if np.abs(centre).max() > 1000 else np.zeros(3)
-        flat = flat or bool(np.ptp(points[:, 2]) < 1e-6)
+        flat = flat or not np.ptp(points[:, 2].astype(np.float32))
         local = np.subtract(points, origin, out=np.empty(points.shape, np.float32), casting="unsafe")
         if max(-local.min(), local.max()) > _FARTHEST:  # such as the (0, 0, 0) of a missed return in a UTM map
             inside = np.abs(local).max(axis=1) <= _FARTHEST
-            local = local[inside] if inside.mean() > 0.95 else local
+            local = local[inside] if inside.mean() > LEVEL else local
         if flat:
             local[:, 2], origin[2] = 0, points[0, 2]
         size = settings.map_resolution or _resolution(local, float(np.linalg.norm(high - low)), flat)
-        prior = cls(Surface.of(local, size, flat), origin, identity)
+        prior = cls(Surface.of(local, size, flat), origin, identity, thickness)
+        prior._free = prior._free if free is None else free - origin
         return cls.from_arrays(prior.to_arrays(), identity)  # without what only building needs
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        surface, volume = self.surface, self.volume
+        surface, field = self.surface, self.field
+        numbers = [surface.size, surface.flat, surface.roughness, self.thickness, field.cell, *self.origin]
         return {
-            "numbers": np.array([surface.size, surface.flat, surface.roughness, volume.cell, *self.origin]),
+            "numbers": np.array(numbers),
             "table": surface.table,
             "cells": surface.cells[: surface.used[1]],
             "patches": surface.patches[: len(surface)],
             "walls": self.walls,
-            "scores": volume.scores,
-            "floor": volume.floor,
-            "T_map_grid": volume.T_map_grid,
+            "scores": field.scores,
+            "T_map_grid": field.T_map_grid,
+            "tops": self.extent.tops,
+            "floors": self.floors,
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], identity: str = "") -> PriorMap:
-        size, flat, roughness, cell, *origin = arrays["numbers"].tolist()
+        size, flat, roughness, thickness, cell, *origin = arrays["numbers"].tolist()
         patches, cells = arrays["patches"], arrays["cells"]
         used, no_centroids = np.array([len(patches), len(cells)]), np.zeros((0, 4), np.float32)
         surface = Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used, roughness)
-        prior = cls(surface, np.array(origin), identity)
-        prior._walls = arrays["walls"]
-        prior._volume = Volume(arrays["scores"], arrays["floor"], arrays["T_map_grid"], cell)
+        prior = cls(surface, np.array(origin), identity, thickness)
+        prior.walls, prior.floors = arrays["walls"], arrays["floors"]
+        prior.field = Field(arrays["scores"], arrays["T_map_grid"], cell)
+        prior.extent = _extent(prior.field, arrays["tops"])
         return prior
 
     @property
     def flat(self) -> bool:
         return self.surface.flat
 
-    @property
-    def partial(self) -> bool:
-        """Whether this is a map that is still being gathered."""
-        return len(self.surface.centroids) > 0
-
-    @property
-    def top(self) -> float:
-        """About the greatest height in the map. Users often cut the roof off."""
-        return float(self.surface.points[:: len(self.surface) // 1000 + 1, 2].max()) + self.surface.size
-
-    @property
+    @functools.cached_property
     def walls(self) -> np.ndarray:
         """Which patches are part of the building, by the size of the plane that they lie in."""
-        if self._walls is None:
-            surface = self.surface
-            labels = plane_labels(surface.table, surface.cells, surface.patches[: len(surface)], surface.size)
-            least = _WALL_LENGTH / surface.size if self.flat else _WALL_AREA / surface.size**2
-            self._walls = (np.bincount(labels) >= max(least, 10))[labels]
-        return self._walls
+        surface = self.surface
+        slack = THIN * (1 + self.flat)  # a grid's walls are ragged
+        labels = plane_labels(surface.table, surface.cells, surface.patches[: len(surface)], surface.size, slack)
+        least = _WALL_LENGTH / surface.size if self.flat else _WALL_AREA / surface.size**2
+        return np.asarray(np.bincount(labels) >= max(least, _WALL_AREA))[labels]
 
-    @property
-    def volume(self) -> Volume:
-        if self._volume is None:
-            self._volume = Volume.of(self.surface, self.walls)
-        return self._volume
+    @functools.cached_property
+    def field(self) -> Field:
+        """Levelled by the floor, and turned to fit the map tightly. Stray points have no planes, and are left out."""
+        patches = self.surface.patches[: len(self.surface)]
+        some, large = self._some()
+        floors = some[large & (np.abs(some[:, NORMAL_Z]) > LEVEL), 3:6].astype(float)
+        x, y, z = np.median(floors * np.sign(floors[:, 2:]), axis=0) if len(floors) else (0, 0, 1)
+        tilt = se3.from_xyz_rpy([0, 0, 0, -math.asin(y), math.atan2(x, z), 0])
+        points = some[(some[:, TILT] < 1) | (some[:, TILT].min() == 1), :3].astype(float)
+        turns = [tilt @ se3.from_xyz_rpy([0, 0, 0, 0, 0, yaw]) for yaw in np.linspace(0, math.pi / 2, 2 * TILE)]
+        turn = min(turns, key=lambda T: float(np.ptp(points[::TILE] @ T[:3, :2], axis=0).prod()))
+        field = Field.spanning(points, turn, _field_cell(self.surface), self.flat)
+        field.paint(patches, self.walls | self.flat)
+        return field
+
+    def field_near(self, position: np.ndarray) -> Field:
+        """The whole map's, unless the map is so large that its cells had to be longer."""
+        fine = self.field.cell <= _field_cell(self.surface)
+        return self.field if fine else self._near.of(self.surface, self.walls, position)
+
+    @functools.cached_property
+    def extent(self) -> Extent:
+        """A cloud speaks for the space up to its highest point nearby. A grid also speaks for its free cells."""
+        from scipy.ndimage import maximum_filter
+
+        extent = _extent(self.field, np.zeros((0, 0), np.float32))
+        tops = np.full(np.ceil(np.array(self.field.scores.shape[1:]) / 2).astype(int), -np.inf, np.float32)
+        for points in (self._some()[0], self._free):
+            x, y, _ = (se3.transform(extent.T_grid_map, points[:, :3]) / extent.square).T
+            inside = (x >= 0) & (x < tops.shape[1]) & (y >= 0) & (y < tops.shape[0])
+            np.maximum.at(tops, (y[inside].astype(int), x[inside].astype(int)), points[inside, 2] + extent.square)
+        return extent._replace(tops=tops if len(self._free) else maximum_filter(tops, 3))
+
+    @functools.cached_property
+    def floors(self) -> np.ndarray:
+        """Where a vehicle may stand: for each tile of the field and each storey, the corner and the floor, in cells."""
+        field, (some, large) = self.field, self._some()
+        points, (rows, columns) = se3.transform(self.extent.T_grid_map, some[:, :3]), field.scores.shape[1:]
+        inside = ((points[:, :2] >= 0) & (points[:, :2] < np.array([columns, rows]) * field.cell)).all(axis=1)
+        level = np.abs(some[:, 3:6] @ field.T_map_grid[:3, 2]) > (1 + LEVEL) / 2
+        shape = rows // TILE + 1, columns // TILE + 1
+        floors = storeys(points[inside], level[inside], large[inside], TILE * field.cell, shape)
+        mapped = np.zeros(shape, bool)
+        mapped[tuple(np.argwhere(np.isfinite(self.extent.tops)).T * 2 // TILE)] = True
+        if len(self._free):
+            floors = np.column_stack([*np.nonzero(mapped)[::-1], np.full(mapped.sum(), points[0, 2])])
+        floors = floors[mapped[floors[:, 1].astype(int), floors[:, 0].astype(int)] | self.flat]
+        return floors * (TILE, TILE, 1 / field.cell)
+
+    def _some(self) -> tuple[np.ndarray, np.ndarray]:
+        """An even sample of the patches, and which of them are walls."""
+        step = min(len(self.surface) // _SAMPLE + 1, TILE // 2)
+        return self.surface.patches[: len(self.surface) : step], self.walls[::step]
 
     def features(self, voxel: float) -> Features:
         if voxel not in self._features:
-            self._features[voxel] = describe(self.surface.points[:: len(self.surface) // 2_000_000 + 1], voxel)
+            self._features[voxel] = describe(self._some()[0][:, :3], voxel)
         return self._features[voxel]
 
     def sample(self, limit: int) -> np.ndarray:
@@ -112,16 +171,42 @@ class PriorMap:
         return self.surface.points[:: math.ceil(len(self.surface) / limit)] + self.origin
 
 
+class NearField:
+    """The field of a surface around a moving position. Patches that the surface gains are painted in."""
+
+    def __init__(self) -> None:
+        self._made: tuple[Field, Surface, np.ndarray] | None = None
+        self._painted = 0
+
+    def of(self, surface: Surface, walls: np.ndarray, position: np.ndarray) -> Field:
+        reach = _NEAR * surface.size * np.array([1, 1, 1 / 4])
+        if self._made is None or self._made[1] is not surface or (abs(position - self._made[2]) > reach / 4).any():
+            corners = np.array([position - reach, position + reach])
+            field = Field.spanning(corners, np.eye(4), _field_cell(surface), surface.flat)
+            self._made, self._painted = (field, surface, position.copy()), 0
+        self._made[0].paint(surface.patches[self._painted : len(surface)], walls[self._painted :])
+        self._painted = len(surface)
+        return self._made[0]
+
+
+def _field_cell(surface: Surface) -> float:
+    return (_FIELD_CELL - surface.flat) * surface.size
+
+
+def _extent(field: Field, tops: np.ndarray) -> Extent:
+    return Extent(tops, se3.invert(field.T_map_grid), 2 * field.cell)
+
+
 def _resolution(points: np.ndarray, extent: float, flat: bool) -> float:
     """Finer for a room than for a hall, and never much finer than the points are apart."""
-    size = min(max(extent / 200, 0.02), 0.05 if flat else 0.1)
+    size = min(max(extent * 2 / _NEAR, _FINEST), _COARSEST * (1 - THIN * flat))
     # A few whole slabs stand for the map, since a random sample would hide how dense it is.
-    slabs = len(points) // 200_000 + 1
-    some = points[np.floor(points[:, 0] / np.float32(extent / 20 / slabs + 2)) % slabs == 0] if slabs > 1 else points
-    some = some if len(some) > 1000 else points
+    slabs = len(points) // _SAMPLE + 1
+    some = points[np.floor(points[:, 0] / np.float32(extent / TILE / slabs + 2)) % slabs == 0]
+    some = some if len(some) > _NEAR else points
     # Doubling a cell that is well filled quarters the count on a surface, and halves it on a line.
-    while size < extent / 20 and len(voxel_centroids(some, size)) < (1.5 if flat else 2.5) * len(
+    while size < extent / TILE and len(voxel_centroids(some, size)) < (2.5 - flat) * len(
         voxel_centroids(some, 2 * size)
     ):
-        size *= 1.25
+        size /= LEVEL
     return size

@@ -11,13 +11,14 @@ from registration_ros.config.settings import Settings
 from registration_ros.fitting.plane_model import RANGE, TIME
 from registration_ros.geometry import filters
 from registration_ros.geometry.cells import voxel_hash
-from registration_ros.geometry.se3 import compose, invert, log
+from registration_ros.geometry.se3 import compose, from_xyz_rpy, invert, log
 from registration_ros.jit import kernel, leaf, single, whole
 from registration_ros.localization.messages import Cloud
 
 _PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
+_FLOOR = 0.05  # metres: a tilted scanner's returns that end lower are the floor's
 FASTEST = 70.0  # m/s
-_ASKEW = np.array([[0.768, 0.5696, -0.2928], [-0.6, 0.48, -0.64], [-0.224, 0.6672, 0.7104]], np.float32)  # a rotation
+_ASKEW = from_xyz_rpy([0, 0, 0, 1, 0.5, 1]).astype(np.float32)
 _STILL = np.tile(np.eye(4), (3, 1, 1))
 
 
@@ -65,6 +66,7 @@ def prepare(
     for sweep in sweeps:
         cloud, T_odom_base = sweep.cloud, None if lead.T_odom_base is None else sweep.T_odom_base
         low, high = _PLAN_HEIGHTS if flatten and not cloud.flat else (-math.inf, math.inf)
+        low = min(_FLOOR, sweep.T_base_sensor[1, 2, 3] - _FLOOR) if cloud.flat else low
         points, kept, velocity = _prepare(
             cloud.points,
             _STILL[0] if T_odom_base is None else T_odom_lead,
@@ -84,11 +86,6 @@ def prepare(
     points, others = (parts[0], rest[0]) if len(parts) == 1 else (_interleaved(parts), np.vstack(rest))
     T_odom_base, flat = None if lead.T_odom_base is None else T_odom_lead, all(sweep.cloud.flat for sweep in sweeps)
     return Scan(lead.instant_ns, points, _filtered(others, settings), T_odom_base, odometry_source, velocities[0], flat)
-
-
-def is_narrow(points: np.ndarray) -> bool:
-    """Whether a scan's rays all point much the same way, as a camera's do."""
-    return bool(np.linalg.norm(((points[:, :3] - points[:, 4:7]) / points[:, RANGE, None]).mean(axis=0)) > 0.7)
 
 
 def _filtered(points: np.ndarray, settings: Settings) -> np.ndarray:

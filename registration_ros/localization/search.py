@@ -5,26 +5,24 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.sweep import sweep
+from registration_ros.fitting.everywhere import best_poses
+from registration_ros.fitting.field import MOST_POINTS, TILE
+from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
+from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxel_centroids
+from registration_ros.localization.belief import Belief, Hint, believe, is_same_place
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.verdict import GOOD_FIT, HINT_METRES, LEAD, Hint, Verdict, decide
-from registration_ros.localization.verifier import Candidate, screen, weigh
+from registration_ros.localization.tracker import CERTAIN
 from registration_ros.registration.fpfh import describe
 from registration_ros.registration.ransac import propose
 
-_PROPOSALS, _HEAT_POINTS = 96, 1200
-_UPRIGHT, _UPSIDE_DOWN = np.eye(4), np.diag([1.0, -1.0, -1.0, 1.0])
-
-
-class Result(NamedTuple):
-    verdict: Verdict
-    seconds: float
+_PROPOSALS, _FINALISTS = 80, 10
+_GOOD = 0.75  # share on the map, with which nothing more is proposed
+_FEATURE_VOXEL, _FEW_FEATURES = 5, 1000  # cells, or half that for a query with few such voxels
 
 
 @dataclass(frozen=True)
@@ -36,85 +34,95 @@ class Search:
     hint: Hint | None = None
     rivals: tuple[np.ndarray, ...] = ()  # the places that fitted last time
     region: tuple[float, ...] = ()  # xmin, ymin, xmax, ymax
-    wary: bool = False  # an earlier search found signs of another building
 
-    def run(self) -> Result:
+    def run(self) -> tuple[Belief, float]:
+        """And the seconds that it took."""
         started = time.perf_counter()
-        found = self.candidates()
-        if self.region and found:  # the best place in a wrong region still wins, unless the others are heard
-            found = self._weigh(self._sweep(_UPRIGHT, self._height(_UPRIGHT)), _poses(found))
-        inside = [one for one in found if self._in_region(one)]
-        if inside and found[0].lead_over(inside[0]) >= LEAD / 2:
-            inside = []
-        return Result(decide(self.prior, self.query, inside, self.hint, self.wary), time.perf_counter() - started)
+        belief = believe(self.prior, self.query, self.places(), self.hint, self.region)
+        return belief, time.perf_counter() - started
 
-    def candidates(self) -> list[Candidate]:
-        """The places in the region that the proposers lead to, best first."""
-        height = self._height(_UPRIGHT)
-        found = self._weigh(self._sweep(_UPRIGHT, height, self.region), [*self._near_hint(height), *self.rivals])
-        if not self.planar:
-            settled = found and (found[0].plausible if self.level else self.rivals and found[0].misfit < GOOD_FIT / 2)
-            if not settled:
-                found = self._weigh(self._by_features(), _poses(found))
-            if found and found[0].misfit > GOOD_FIT and height > self.prior.volume.cell:
-                # With a sensor that TF has the wrong way up, the ceiling passes for a floor far below.
-                found = self._weigh(self._sweep(_UPSIDE_DOWN, self._height(_UPSIDE_DOWN), self.region), _poses(found))
-            if found and found[0].plausible:
-                found = self._with_lookalikes(found, height)
-        return [one for one in found if self._in_region(one)]
+    def places(self) -> list[Evidence]:
+        """The distinct places that the proposers lead to, the likeliest first."""
+        prior, hint = self.prior, self.hint
+        guesses = [*self.rivals, *self._screened(self._on_floors(np.eye(4), prior.floors), _FINALISTS)]
+        if self.region:  # the best place in a wrong region still wins, unless the others are heard too
+            centre, half = (
+                np.add(self.region[:2], self.region[2:]) / 2,
+                np.subtract(self.region[2:], self.region[:2]) / 2,
+            )
+            guesses += self._screened(self._on_floors(np.eye(4), self._floors_near(centre, half)), _FINALISTS // 2)
+        if hint is not None:
+            T, floors = hint.T_map_base, self._floors_near(hint.T_map_base[:2, 3], hint.reach)
+            near = [pose for pose in self._on_floors(self._tilt_of(T), floors) if hint.covers(pose)]
+            guesses += self._screened(near[:_FINALISTS], _FINALISTS // 2) + [T] * (hint.has_height or prior.flat)
+        found = self._weighed(guesses)
+        if not self.planar and not (found and found[0].share > (1 / 2 if self.level else _GOOD)):
+            found = self._weighed([*_poses(found), *self._screened(self._by_features(), _FINALISTS)])
+            tilt = self._tilt_of(found[0].fit.T_target_source) if found else np.eye(4)
+            if tilt[2, 2] < math.cos(1 / TILE):  # a leader that stands otherwise has not met its look-alikes yet
+                found = self._weighed(
+                    [*_poses(found), *self._screened(self._on_floors(tilt, prior.floors), _FINALISTS)]
+                )
+        return found
 
-    def _weigh(self, proposals: np.ndarray, kept: list[np.ndarray]) -> list[Candidate]:
-        """The proposals compete for a few places among the finalists; each of `kept` has its own."""
-        guesses = kept + screen(self.prior, self.query, proposals, self.planar)
-        if len(self.query) > 2 * _HEAT_POINTS:  # those that are far behind on a sample need not be weighed on all
-            heat = weigh(self.prior, self.query[:_HEAT_POINTS], guesses, self.planar)
-            guesses = [one.T_map_base for k, one in enumerate(heat) if k < 3 or heat[0].lead_over(one) < 1.25 * LEAD]
-        return weigh(self.prior, self.query, guesses, self.planar)
+    def _fitted(self, points: np.ndarray, guesses: list[np.ndarray], reach: float) -> list[Evidence]:
+        prior, surface = self.prior, self.prior.surface
+        belief, noise, regions = loose_prior(surface, self.planar), usual_noise(surface), Regions.of(points, surface)
+        noise += prior.thickness / _FINALISTS
+        fits = [align(surface, points, guess, reach, belief, noise) for guess in guesses]
+        found = [assess(surface, prior.walls, prior.extent, regions, fit) for fit in fits]
+        kept: list[Evidence] = []
+        for one in sorted(found, key=lambda one: -one.nats):
+            T = one.fit.T_target_source
+            if np.isfinite(T).all() and not any(is_same_place(T, other, surface.size) for other in _poses(kept)):
+                kept.append(one)
+            if len(kept) == 2 * _FINALISTS:
+                break
+        return kept
 
-    def _in_region(self, place: Candidate) -> bool:
-        return all(self.region[k] <= place.T_map_base[k, 3] <= self.region[k + 2] for k in (0, 1) if self.region)
+    def _screened(self, proposals: np.ndarray | list[np.ndarray], most: int) -> list[np.ndarray]:
+        """The most promising, by a quick fit of a few points."""
+        return _poses(self._fitted(self.query[:MOST_POINTS], list(proposals), self.prior.field.cell))[:most]
 
-    def _sweep(
-        self, tilt: np.ndarray, height: float, region: tuple[float, ...] = (), count: int = _PROPOSALS
-    ) -> np.ndarray:
-        return sweep(self.prior.volume, se3.transform(tilt, self.query[:, :3]), height, count, region) @ tilt
+    def _weighed(self, guesses: list[np.ndarray]) -> list[Evidence]:
+        found = self._fitted(self.query, guesses, 2 * self.prior.surface.size)
+        # Rays are dear, and seldom rescue a place that is far behind.
+        close = [found[0].log_odds(one) < 2 * CERTAIN or k <= 1 for k, one in enumerate(found)]
+        close = [
+            near or bool(self.hint and self.hint.covers(one.fit.T_target_source))
+            for near, one in zip(close, found, strict=True)
+        ]
+        surface, walls = self.prior.surface, self.prior.walls
+        found = [traced(surface, walls, self.query, one) for near, one in zip(close, found, strict=True) if near]
+        return sorted(found, key=lambda one: -one.nats)
 
-    def _height(self, tilt: np.ndarray) -> float:
-        """Of the base above the floor: it may be at axle height, or be the sensor. With no floor in view, 0."""
-        size, (x, y, z) = self.prior.surface.size, se3.transform(tilt, self.query[:, :3]).T
-        near = z[np.hypot(x, y) < 100 * size]
-        below = np.sort(near[near < 2 * size])
-        if self.planar or len(below) < max(20, 0.01 * len(near)):
-            return 0.0
-        return -float(np.median(below[below < below[len(below) // 20] + 2 * size]))
+    def _floors_near(self, centre: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+        field, floors = self.prior.field, self.prior.floors
+        middles = se3.transform(field.T_map_grid, (floors + np.array([TILE / 2, TILE / 2, 0])) * field.cell)
+        return floors[(np.abs(middles[:, :2] - centre) < reach + TILE * field.cell / math.sqrt(2)).all(axis=1)]
 
-    def _near_hint(self, height: float) -> list[np.ndarray]:
-        """The best fits around the hint, whose own height may be anything: RViz always sends 0."""
-        if self.hint is None:
-            return []
-        T = self.hint.T_map_base
-        region = (*(T[:2, 3] - HINT_METRES), *(T[:2, 3] + HINT_METRES))
-        near = [pose for pose in self._sweep(_tilt_of(T), height, region, 48) if self.hint.covers(pose)][:16]
-        return screen(self.prior, self.query, np.array(near + [T] * (not self.planar)), self.planar, 3)
+    def _tilt_of(self, T_map_base: np.ndarray) -> np.ndarray:
+        roll, pitch = se3.to_xyz_rpy(se3.invert(self.prior.field.T_map_grid) @ T_map_base)[3:5]
+        return se3.from_xyz_rpy([0, 0, 0, roll, pitch, 0])
+
+    def _on_floors(self, tilt: np.ndarray, floors: np.ndarray) -> np.ndarray:
+        T_floor_base = tilt.copy()
+        T_floor_base[2, 3] = 0.0 if self.planar else base_height(se3.transform(tilt, self.query[:, :3]), self.prior)
+        return best_poses(self.prior.field, floors, self.query, T_floor_base, _PROPOSALS)
 
     def _by_features(self) -> np.ndarray:
-        size = self.prior.surface.size
-        voxel = 2.5 * size if len(voxel_centroids(self.query[:, :3], 5 * size)) < 1000 else 5 * size
+        voxel = _FEATURE_VOXEL * self.prior.surface.size
+        voxel /= 1 + (len(voxel_centroids(self.query[:, :3], voxel)) < _FEW_FEATURES)
         proposals = propose(describe(self.query[:, :3], voxel), self.prior.features(voxel))
         return np.array([proposal.T_target_source for proposal in proposals])
 
-    def _with_lookalikes(self, found: list[Candidate], swept_height: float) -> list[Candidate]:
-        """A leader that stands otherwise than the sweep assumed has not met its rivals yet."""
-        T = found[0].T_map_base
-        height = T[2, 3] - self.prior.volume.floor_at(T[:3, 3])
-        if math.isnan(height) or (abs(height - swept_height) < self.prior.volume.cell and T[2, 2] > 0.998):
-            return found
-        return self._weigh(self._sweep(_tilt_of(T), height, self.region), _poses(found))
+
+def base_height(points: np.ndarray, prior: PriorMap) -> float:
+    """Above the floor: the base may be at axle height, or be the sensor. With no floor in view, 0."""
+    cell, (x, y, z) = prior.field.cell, points.T
+    below = np.sort(z[(z < cell) & (np.hypot(x, y) < 2 * TILE * cell)])
+    return -float(np.median(below[below < below[len(below) // TILE] + cell])) if len(below) > TILE else 0.0
 
 
-def _poses(found: list[Candidate]) -> list[np.ndarray]:
-    return [one.T_map_base for one in found[:8]]
-
-
-def _tilt_of(T: np.ndarray) -> np.ndarray:
-    return se3.from_xyz_rpy([0, 0, 0, *se3.to_xyz_rpy(T)[3:5], 0])
+def _poses(found: list[Evidence]) -> list[np.ndarray]:
+    return [one.fit.T_target_source for one in found]

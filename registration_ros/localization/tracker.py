@@ -1,4 +1,4 @@
-"""Follows one pose from scan to scan."""
+"""Follows one pose through one map, from scan to scan."""
 
 from __future__ import annotations
 
@@ -8,147 +8,181 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
-from registration_ros.fitting.observability import AXES
-from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, noise_bin
+from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
+from registration_ros.fitting.observability import YAW, X
+from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, TIME, noise_bin
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
-from registration_ros.geometry.se3 import compose, from_xyz_rpy, invert, log, to_xyz_rpy
-from registration_ros.geometry.surface import Surface
+from registration_ros.geometry import se3
 from registration_ros.jit import kernel
-from registration_ros.localization.integrity import Integrity
-from registration_ros.localization.motion import SURPRISE, Motion, Prediction, in_map_axes, surprise
+from registration_ros.localization.continuity import Continuity
+from registration_ros.localization.matching import Match, Matcher, World
+from registration_ros.localization.motion import Motion, Prediction, in_map_axes
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
-from registration_ros.localization.traffic import Traffic
 
-_HARDEST_ACCELERATION = 6.0  # m/s² and rad/s², for anything on wheels
-_MOMENTUM_LASTS = 0.5  # seconds, after which even slipping wheels are the better guess
-_LONG_GAP = 0.55  # seconds: enough to move a vehicle unseen
-_HEADING_LEVER = 6.0  # metres ahead, where an error in heading must stay within max_deviation too
-_COVER = 20  # cells from the sensor
+CERTAIN = 7.0  # log odds: a thousand to one
+_LOOK_EVERY = 0.5  # seconds
+_SAG = 0.85  # of the usual share on the map
+_BY_CHANCE = 0.2  # share of a scan that may lie on the map at any pose
+_LEARNING = 0.1
+_MEDIAN_ERROR = 0.55  # deviations
 
 
-class Fix(NamedTuple):
-    fit: Fit
-    covariance: np.ndarray  # 6 x 6, in the map's axes
-    deviation: float
-    twist: np.ndarray
-    misfit: float
-    objection: str  # why the pose cannot be believed any more; empty if it can
+class Step(NamedTuple):
+    """What came of one scan."""
+
+    scan: Scan
+    guess: Prediction | None  # None for the first
+    evidence: Evidence
+    motion: np.ndarray  # since the last step, as `se3.log` has it
+    surprise: float  # the log odds that the pose is wrong; if they are CERTAIN, the tracker has not taken it
+
+    @property
+    def fit(self) -> Fit:
+        return self.evidence.fit
 
 
 class Tracker:
     def __init__(
-        self, world: PriorMap | Surface, settings: Settings, scan: Scan, guess: np.ndarray, information: np.ndarray
+        self, world: World, settings: Settings, scan: Scan, guess: np.ndarray, information: np.ndarray
     ) -> None:
         """`information` is what is known of the guess, 6 x 6 in the base frame."""
-        self.settings, self._integrity = settings, Integrity(world, scan.flat)
-        surface = self.surface
-        self._planar, self._traffic = surface.flat or scan.flat, Traffic(surface.size)
-        self._noise, self._slipping, self._long_gap = usual_noise(surface), False, False
-        points, prior = self._sample(scan), loose_prior(surface, self._planar or settings.planar)
-        if settings.planar and guess[2, 2] > 0.99:  # stand level, at the height that the search found
-            x, y, z, _, _, yaw = to_xyz_rpy(guess)
-            guess = from_xyz_rpy([x, y, z, 0, 0, yaw])
+        self.world, self.settings, surface = world, settings, world.surface
+        self._thickness = world.thickness if isinstance(world, PriorMap) else None
+        self._flat, self._noise, self._depth = surface.flat or scan.flat, usual_noise(surface), 0.0
+        points, prior = self._sample(scan), loose_prior(surface, self._flat or settings.planar)
+        if settings.planar and guess[2, 2] > math.cos(_LEARNING):  # stand level, at the height that the search found
+            x, y, z, _, _, yaw = se3.to_xyz_rpy(guess)
+            guess = se3.from_xyz_rpy([x, y, z, 0, 0, yaw])
         information = information + np.linalg.inv(prior.covariance[:6, :6])
         prior.covariance[:6, :6] = np.linalg.inv(information)
         fit = align(surface, points, guess, 0.0, prior, self._noise)
-        covariance = np.linalg.inv(information + fit.information)
-        self.motion = Motion(scan, fit.T_target_source, covariance, 50 * surface.size)
-        self.fix = self._fix(fit, self._integrity.objection(points, fit, 0.0, False))
+        evidence = assess(surface, world.walls, world.extent, Regions.of(points, surface), fit)
+        self.motion = Motion.at(scan, fit.T_target_source, np.linalg.inv(information + fit.information), _lever(points))
+        self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
+        self._continuity, self._share = Continuity(surface.size, evidence), evidence.share
+        self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
+        self._matcher: Matcher | None = None  # of the last step
+
+    def inherit(self, odometer: Tracker, earlier: Tracker | None) -> None:
+        """Take over the speed that an odometer has found, and what an earlier tracker learned."""
+        moving = odometer.motion if odometer.motion.twist_seconds or earlier is None else earlier.motion
+        self.motion = self.motion._replace(twist=moving.twist, twist_seconds=moving.twist_seconds)
+        if earlier is not None:
+            self._noise, self._depth, self._continuity.usual = earlier._noise, earlier._depth, earlier._continuity.usual
 
     @property
-    def surface(self) -> Surface:
-        return self._integrity.surface
+    def tilt(self) -> float:
+        """Between the pose's up and the odometry's. A sensor that TF has the wrong way up still fits the map."""
+        T_odom_base, up = self.motion.scan.T_odom_base, self.world.field_near(self.motion.T_map_base[:3, 3]).T_map_grid
+        if T_odom_base is None:
+            return 0.0
+        return math.acos(min(max(up[:3, 2] @ self.motion.T_map_base[:3, :3] @ T_odom_base[2, :3], -1), 1))
 
-    @property
-    def doubt(self) -> str:
-        """Why the pose needs confirming though nothing speaks against it, if it does."""
-        fix, limit = self.fix, self.settings.max_deviation
-        if fix.deviation > limit:
-            return f"too long without a fix: the position may be {fix.deviation:.2f} m off"
-        if 4 * fix.covariance[5, 5] > (limit / _HEADING_LEVER) ** 2:
-            return f"too long without a fix: the heading may be {2 * math.sqrt(fix.covariance[5, 5]):.2f} rad off"
-        # With anything less than a near-perfect fit, only a search can show that this is still the same aisle.
-        unsure = self._long_gap and fix.misfit > (0.1 if self._integrity.walls is not None else 0.25)
-        return "the pose must be confirmed after a gap in the scans" if unsure else ""
+    def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
+        """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
+        guesses = self._predict(scan, carried)
+        points = self._sample(scan)
+        regions = Regions.of(points, self.world.surface)
+        matcher = Matcher(self.world, points, regions, guesses, self.motion.lever, self._noise, self._depth)
+        match = matcher.fit(guesses[0])
+        match, looked = self._choose(matcher, match, scan)
+        surprise = self._judge(matcher, match, periods, looked)
+        step = se3.log(se3.compose(se3.invert(self.motion.T_map_base), match.T_map_base))
+        outcome = Step(scan, match.guess, match.evidence, step, surprise)
+        if surprise < CERTAIN:
+            self._accept(outcome, matcher, match)
+        return outcome
 
-    def grow(self, surface: Surface) -> None:
-        """Go on against a local map that has just taken a scan in."""
-        self._integrity.grow(surface)
+    def _predict(self, scan: Scan, carried: Step | None) -> list[Prediction]:
+        motion, planar = self.motion, self._flat or self.settings.planar
+        guesses = [motion.by_momentum(scan, planar)]
+        if wheels := motion.by_wheels(scan, planar):
+            guesses.insert(self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY, wheels)
+        if carried and carried.guess:
+            guesses.insert(0, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit))
+        return guesses
 
-    def step(self, scan: Scan, after_gap: bool) -> Fix | None:
-        """None, and nothing changes, if all that the sensor sees is its own cover."""
-        motion, size, planar = self.motion, self.surface.size, self._planar or self.settings.planar
-        points, seconds = self._sample(scan), motion.seconds_to(scan)
-        wheels = motion.by_wheels(scan, planar)
-        use_wheels = wheels is not None and seconds > _MOMENTUM_LASTS
-        guess = wheels if wheels and (use_wheels or not self._slipping) else motion.by_momentum(scan, planar)
-        fit = self._align(points, guess, size)
-        if fit.fitness < 0.05 and points[:, RANGE].max() < _COVER * size:
-            return None
-        failed, self._long_gap = _failed(guess, fit), after_gap and seconds > _LONG_GAP
-        if failed or fit.fitness < 0.85 * self.fix.fit.fitness:
-            # Slipping wheels spoil both the guess and the deskew, so try again without them, and look farther.
-            again = guess if use_wheels else motion.by_momentum(scan, planar)
-            refit = self._align(points, again, 4 * size if wheels else 16 * size)
-            if refit.fitness > fit.fitness + (-0.01 if failed else 0.05):
-                guess, fit = again, refit
-        may_be_dragged = self._integrity.walls is None and not self._slipping
-        if wheels and may_be_dragged and (held := self._traffic.without_drag(motion, scan, wheels, fit)):
-            guess, fit, failed = wheels, held, False
-        self._slipping = wheels is not None and (failed if guess is wheels else _failed(wheels, fit))
-        jolted = after_gap or failed or self._slipping or guess.spread > 4 * size
-        objection = self._integrity.objection(points, fit, seconds, jolted)
-        if self._integrity.off_map:  # the few points that lie on the map may do so by chance
-            guess, self._slipping = wheels or guess, False
-            fit = _without_evidence(fit, guess)
-        elif self._slipping and motion.twist_known:
-            objection = objection or self._leap(fit, seconds)
-        motion.accept(scan, guess, fit)
-        _learn_noise(self._noise, points, fit.hits, fit.errors, size)
-        self.fix = self._fix(fit, objection)
-        return self.fix
+    def _choose(self, matcher: Matcher, match: Match, scan: Scan) -> tuple[Match, bool]:
+        """The local fit stands unless there is cause to look around. Also whether there was."""
+        first, size = match, self.world.surface.size
+        suspect = match.failed or match.evidence.share < _SAG * self._share or match.guess.spread > 2 * size
+        suspect |= matcher.apart(matcher.guesses[-1].T_map_base, match.T_map_base) > 2 * size
+        looked = (
+            suspect
+            or bool(match.evidence.fit.weak or self._credit)
+            or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9
+        )
+        if looked:
+            (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
+        if match.evidence.share < _BY_CHANCE or match.evidence.on < CERTAIN / 2:
+            match = matcher.unfitted(first.guess)
+        elif self._thickness is None and match.failed:  # what moves gets into a local map, and can drag a fit along
+            match = matcher.better(match, matcher.unfitted(first.guess))
+        return match, looked
+
+    def _judge(self, matcher: Matcher, match: Match, periods: float, looked: bool) -> float:
+        surprise = self._continuity.surprise(matcher.points, match.evidence, periods)
+        evidence = match.evidence
+        if evidence.share < 1 / 2:  # a truck hides the map, but only a wrong pose sees through it
+            evidence = traced(self.world.surface, self.world.walls, matcher.points, evidence)
+            surprise += 2 * max(evidence.beyond - evidence.on, 0) * (self._thickness is not None)
+        return surprise if np.isfinite(match.T_map_base).all() else math.inf
+
+    def _accept(self, step: Step, matcher: Matcher, match: Match) -> None:
+        fit, size = step.fit, self.world.surface.size
+        self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
+        self.motion, self.last = self.motion.corrected(step.scan, matcher.guesses, match.guess, fit), step
+        self._matcher = matcher
+        wheels = [guess for guess in matcher.guesses if guess.source == "odometry"]
+        self._wheels_failed = bool(wheels) and match._replace(guess=wheels[0]).failed
+        self._share += _LEARNING * (step.evidence.share - self._share)
+        beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
+        self._depth = min(max(self._depth + _LEARNING * beyond * size, 0.0), (self._thickness or 0.0) / 2)
+
+    def odds_of_reversed_rays(self) -> float:
+        """The log odds that the last scan's rays were measured in the opposite order. 0 unless it was moving."""
+        matcher, (guess, evidence) = self._matcher, self.last[1:3]
+        if matcher is None or guess is None:
+            return 0.0
+        twist = self.last.scan.deskewed_by
+        skew = (abs(twist[X]) + abs(twist[YAW]) * matcher.lever) * abs(matcher.points[:NOISE_BINS, TIME]).max()
+        if skew < self.world.surface.size / 2:
+            return 0.0
+        rigid = guess.prior.covariance * np.repeat([1, 0], 6) + np.eye(12) * 1e-10
+        reversed_, listed = (
+            matcher.fit(
+                guess._replace(prior=guess.prior._replace(covariance=rigid, velocity=velocity)),
+                evidence.fit.T_target_source,
+            )
+            for velocity in (-2 * twist, 0 * twist)
+        )
+        return reversed_.evidence.log_odds(listed.evidence)
 
     def _sample(self, scan: Scan) -> np.ndarray:
-        """A growing map is rough and has holes, so it takes more points to fit it as well."""
-        return scan.points[: self.settings.max_points * (1 if self._integrity.walls is not None else 3)]
+        """A local map is rough and has holes, so it takes more points to fit it as well."""
+        return scan.points[: self.settings.max_points * (3 if self._thickness is None else 1)]
 
-    def _align(self, points: np.ndarray, guess: Prediction, reach: float) -> Fit:
-        reach = min(max(reach, guess.spread), 16 * self.surface.size)
-        return align(self.surface, points, guess.T_map_base, reach, guess.prior, self._noise)
-
-    def _leap(self, fit: Fit, seconds: float) -> str:
-        """Wheels may slip, but momentum does not: a pose that neither explains is of a vehicle that was moved."""
-        miss = log(compose(invert(self.motion.T_map_base), fit.T_target_source)) - self.motion.twist * seconds
-        limit = _HARDEST_ACCELERATION * seconds * (seconds + 0.1) / 2
-        if math.hypot(*miss[:2]) > limit + self.fix.deviation + self.surface.size / 2 or abs(miss[5]) > limit + 0.02:
-            return "the pose leapt, and neither the wheels nor the last speed explain it"
-        return ""
-
-    def _fix(self, fit: Fit, objection: str) -> Fix:
-        covariance, deviation = in_map_axes(fit.T_target_source, self.motion.covariance, fit.bias)
-        if not math.isfinite(deviation):
-            objection = "the fit broke down"
-        return Fix(fit, covariance, deviation, self.motion.twist, self._integrity.misfit, objection)
+    def uncertainty(self, more: np.ndarray | float = 0.0) -> tuple[np.ndarray, float]:
+        """The covariance in the map's axes, and the deviation; with `more` added in the base frame."""
+        return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias + more)
 
 
-def _failed(prediction: Prediction, fit: Fit) -> bool:
-    return surprise(prediction.T_map_base, prediction.covariance, fit.T_target_source) > SURPRISE
-
-
-def _without_evidence(fit: Fit, guess: Prediction) -> Fit:
-    nothing, T, velocity = np.zeros((6, 6)), guess.T_map_base, guess.prior.velocity
-    fit = fit._replace(T_target_source=T, velocity=velocity, information=nothing, bias=nothing)
-    return fit._replace(unfixed=np.eye(6), weak=AXES)
+def _lever(points: np.ndarray) -> float:
+    return float(np.mean(points[:, RANGE]))
 
 
 @kernel
-def _learn_noise(noise: np.ndarray, points: np.ndarray, hits: np.ndarray, errors: np.ndarray, size: float) -> None:
-    """Nudge the noise at each range until half of the errors there are within the median of a normal distribution."""
-    counts, excess = np.zeros(NOISE_BINS), np.zeros(NOISE_BINS)
-    for i in range(min(len(points), 512)):
+def _learn_noise(noise: np.ndarray, points: np.ndarray, hits: np.ndarray, errors: np.ndarray, size: float) -> float:
+    """Nudges the noise at each range until half of the errors there are within their median. Returns by what share
+    the returns beyond their planes outnumber those short of them."""
+    counts, excess, beyond, some = np.zeros(NOISE_BINS), np.zeros(NOISE_BINS), 0.0, min(len(points), 512)
+    for i in range(some):
         k, counted = noise_bin(points[i, RANGE]), hits[i] >= 0
         counts[k] += counted
-        excess[k] += counted * (2 * (errors[i] > 0.55) - 1)
+        excess[k] += counted * (2 * (abs(errors[i]) > _MEDIAN_ERROR) - 1)
+        beyond += np.sign(errors[i]) / some
     for k in range(NOISE_BINS):
-        noise[k] = min(max(noise[k] * (1 + 0.3 * excess[k] / (counts[k] + 20)), 0.05 * size), size)
+        nudged = noise[k] * (1 + 2 * _LEARNING * excess[k] / (counts[k] + NOISE_BINS))
+        noise[k] = min(max(nudged, size * _LEARNING / 2), size)
+    return beyond

@@ -6,53 +6,41 @@ from collections import deque
 
 import numpy as np
 
-from registration_ros.fitting.plane_model import TIME
+from registration_ros.fitting.plane_model import RANGE, SENSOR, TIME
 from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxelize
-from registration_ros.localization.scan import Scan
+from registration_ros.localization.tracker import Step
 
 _KEYFRAMES, _QUERY_POINTS = 24, 5000
+_KEYFRAME_STEP, _KEYFRAME_TURN = 5, 0.2  # cells, radians
 
 
 class Trail:
-    """Poses are in a frame of its own, which only the motion between scans defines."""
+    """In the frame of the odometer whose steps it is given."""
 
     def __init__(self, size: float) -> None:
-        self.T_trail_base, self._size = np.eye(4), size
-        self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_KEYFRAMES)
-        self._latest: tuple[np.ndarray, np.ndarray] | None = None
+        self._size = size
+        self._steps: deque[Step] = deque(maxlen=_KEYFRAMES)  # the newest first
 
-    def add(self, scan: Scan, T_before_now: np.ndarray, velocity: np.ndarray, exact: bool) -> None:
-        """Where the motion is from the wheels alone, and so not `exact`, only a short stretch is kept."""
-        if self._latest is not None:
-            metres, radians = se3.separation(self._keyframes[-1][1], self._latest[1]) if self._keyframes else (1e9, 0)
-            if metres > 5 * self._size or radians > 0.2:
-                self._keyframes.append(self._latest)
-        while not exact and len(self._keyframes) > 1:
-            self._keyframes.popleft()
-        points = scan.points.copy()
-        points[:, :3], points[:, TIME] = deskewed(points, velocity).T, 0
-        self.T_trail_base = self.T_trail_base @ T_before_now
-        self._latest = points, self.T_trail_base
-
-    def forget(self) -> None:
-        self._keyframes.clear()
-        self._latest = None
+    def add(self, step: Step) -> None:
+        if len(self._steps) > 1:
+            metres, radians = se3.separation(*(self._steps[k].fit.T_target_source for k in (0, 1)))
+            if metres < _KEYFRAME_STEP * self._size and radians < _KEYFRAME_TURN:
+                self._steps.popleft()
+        self._steps.appendleft(step)
 
     def query(self) -> np.ndarray:
-        """N x 8 in the latest base frame, one point a voxel, shuffled."""
-        parts, T_base_trail = [], se3.invert(self.T_trail_base)
-        for points, T_trail_then in [self._latest, *self._keyframes] if self._latest else []:
-            T, part = T_base_trail @ T_trail_then, points.copy()
-            part[:, :3], part[:, 4:7] = se3.transform(T, part[:, :3]), se3.transform(T, part[:, 4:7])
+        """N x 8 in the latest base frame, one point a voxel, shuffled. So no place counts twice."""
+        parts, T_base_trail = [], se3.invert(self._steps[0].fit.T_target_source)
+        for step in self._steps:
+            T, part = T_base_trail @ step.fit.T_target_source, step.scan.points.copy()
+            part[:, :TIME], part[:, TIME] = se3.transform(T, deskewed(part, step.fit.velocity).T), 0
+            part[:, SENSOR:RANGE] = se3.transform(T, part[:, SENSOR:RANGE])
             parts.append(part)
-        points = np.vstack(parts)
         # Thinned until it fits, which favours the far walls that few rays reach and that tell aisles apart.
-        voxel = 1.5 * self._size
-        while True:
-            points = points[np.unique(voxelize(points[:, :3], voxel)[1], return_index=True)[1]]
-            voxel *= 1.3
-            if len(points) < 1.3 * _QUERY_POINTS:
-                break
-        return points[np.random.default_rng(0).permutation(len(points))[:_QUERY_POINTS]]
+        points, voxel = np.vstack(parts), self._size
+        while voxel == self._size or len(points) > _QUERY_POINTS:
+            points = points[np.unique(voxelize(points[:, :TIME], voxel)[1], return_index=True)[1]]
+            voxel *= max((len(points) / _QUERY_POINTS) ** 0.5, 1 + _KEYFRAME_TURN)
+        return points[np.random.default_rng(0).permutation(len(points))]

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
-from registration_ros.fitting.sweep import LEVEL
 from registration_ros.geometry import se3
+from registration_ros.geometry.patches import LEVEL
 from registration_ros.geometry.rays import CLEAR
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.search import Search
-from registration_ros.localization.verdict import contenders
+from registration_ros.localization.tracker import CERTAIN
 from registration_ros.mapping.keyframes import Submap
 
 _TARGET_POINTS, _QUERY_POINTS = 60_000, 4000
@@ -53,7 +53,10 @@ def find_closure(old: Submap, new: Submap, guess: np.ndarray, drift: float, scal
     if drift > _ICP_REACH * cell and not (stayed and overlap > _LEAST_OVERLAP / 4):
         region, rivals = (*(guess[:2, 3] - drift - cell), *(guess[:2, 3] + drift + cell)), (fit.T_target_source,)
         search = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region)
-        places = contenders(search.candidates())
+        found = [
+            one for one in search.places() if math.dist(one.fit.T_target_source[:2, 3], guess[:2, 3]) < drift + cell
+        ]
+        places = [one for one in found if found[0].log_odds(one) < CERTAIN]
         if not places:
             return None
         fit = places[0].fit
@@ -70,5 +73,6 @@ def _evidence(surface: Surface, query: np.ndarray, fit: Fit) -> tuple[float, flo
     """What is merely off the target may be new to it. Only a ray through it speaks against the fit."""
     off = np.flatnonzero(fit.hits < 0)
     on = np.count_nonzero(np.abs(surface.patches[fit.hits[fit.hits >= 0], 5]) <= LEVEL)
-    through = np.count_nonzero(surface.pierced(np.zeros(len(surface), bool), fit.T_target_source, query, off) != CLEAR)
+    starts = se3.transform(fit.T_target_source, query[off, 4:7])
+    through = np.count_nonzero(surface.pierced(np.zeros(len(surface), bool), starts, fit.placed[:, off].T) != CLEAR)
     return on / (on + len(off) + 10), through / (on + 10)

@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.plane_model import RANGE
-from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate
-from registration_ros.localization.local_map import LocalMap, local_resolution
+from registration_ros.localization.local_map import Odometer
 from registration_ros.localization.localizer import Localizer
-from registration_ros.localization.messages import Cloud
 from registration_ros.localization.scan import Scan
+from registration_ros.localization.tracker import Step
 from registration_ros.mapping.closure import Scale
 from registration_ros.mapping.graph import Graph
 from registration_ros.mapping.keyframes import Keyframe, Submap
@@ -48,12 +46,12 @@ class Mapper:
         self._travelled, self._T_drive_base = 0.0, np.eye(4)
         self._graph: Graph | None = None
         self._largest: Graph | None = None  # of the earlier pieces; the worker's own
-        self.local_map: LocalMap | None = None
+        self._odometer: Odometer | None = None
         self._T_drive_map = np.eye(4)
         self._last: Estimate | None = None
         self._keyframes: list[Keyframe] = []
         self._T_drive_key, self._scans = np.eye(4), 0
-        self._drift = self._reach = self._trimmed_at = 0.0
+        self._drift = 0.0
 
     def snapshot(self) -> Future[Graph | None]:
         """The drive so far or, if it is in pieces, the largest. Mapping may go on meanwhile."""
@@ -65,10 +63,11 @@ class Mapper:
             job.cancel()
         self._worker.shutdown(wait=False)
 
-    def _observe(self, estimate: Estimate, scan: Scan, fit: Fit) -> None:
-        assert estimate.T_map_base is not None
-        local = self._localizer.local_map
-        if self._graph is None or local is not self.local_map:
+    def _observe(self, estimate: Estimate, taken: Step, local: Odometer) -> None:
+        if estimate.T_map_base is None:
+            return
+        scan, fit = taken.scan, taken.fit
+        if self._graph is None or (local is not self._odometer and self._localizer.prior is None):
             self._change_frame(estimate, scan, local)
         assert self._graph is not None
         cell, T = self._graph.scale.cell, self._T_drive_map @ estimate.T_map_base
@@ -83,21 +82,11 @@ class Mapper:
         self._keyframes.append(Keyframe.of(scan, T, fit.velocity, self._travelled, cell))
         if len(self._keyframes) == _KEYFRAMES:
             self._end_submap(self._graph)
-        if local is not None:
-            self._trim(local, scan, fit)
 
-    def _trim(self, local: LocalMap, scan: Scan, fit: Fit) -> None:
-        """A tracker that met its old map again would jump onto it, and so hide the drift that the graph must spread."""
-        self._reach = max(self._reach, float(scan.points[:, RANGE].max()))
-        if self._travelled - self._trimmed_at > self._reach / 2:
-            self._trimmed_at, centre, radius = self._travelled, fit.T_target_source[:3, 3], 1.2 * self._reach
-            if np.linalg.norm(local.surface.points[::100] - centre, axis=1).max() > radius:
-                local.surface = local.surface.within(centre, radius)
-
-    def _change_frame(self, estimate: Estimate, scan: Scan, local: LocalMap | None) -> None:
+    def _change_frame(self, estimate: Estimate, scan: Scan, local: Odometer) -> None:
         """An initial pose, a reset or a clock jump makes the localizer begin a new local map."""
         assert estimate.T_map_base is not None
-        last, self.local_map = self._last, local
+        last, self._odometer = self._last, local
         if last is not None and 0 < estimate.stamp_ns - last.stamp_ns < _BRIDGED_NS:
             T, wheels = self._T_drive_base, last.T_odom_base is not None and estimate.T_odom_base is not None
             if wheels:
@@ -109,11 +98,9 @@ class Mapper:
         if self._graph is not None:
             self._end_submap(self._graph)
             self._worker.submit(self._set_aside, self._graph)
-        sample = Cloud(0, "", np.vstack([scan.points, scan.surplus]), scan.flat)
-        cell = local.surface.size if local else local_resolution(sample, self._localizer.settings)
         self.pieces += 1
-        scale = Scale(cell, scan.flat, self._upright or scan.T_odom_base is not None)
-        self._graph = Graph(scale, local is not None, self.pieces)
+        scale = Scale(local.map.surface.size, scan.flat, self._upright or scan.T_odom_base is not None)
+        self._graph = Graph(scale, self._localizer.prior is None, self.pieces)
         self._T_drive_map, self._T_drive_key, self._scans = np.eye(4), estimate.T_map_base, 0
 
     def _end_submap(self, graph: Graph) -> None:

@@ -61,19 +61,16 @@ def test_patches_lie_in_the_true_planes(surface):
     assert np.abs(np.abs(patches[rows, faces]) - HALF[faces]).max() < 0.01
 
 
-def test_within_keeps_the_near_patches_and_can_grow_again(surface):
-    centre = np.array([3.0, 2.0, 0.0])
-    near, distances = (
-        surface.within(centre, 2.5),
-        np.linalg.norm(surface.centroids[: len(surface), :3] - centre, axis=1),
-    )
+def test_a_surface_forgets_some_patches_and_can_grow_again(surface):
+    distances = np.linalg.norm(surface.centroids[: len(surface), :3] - (3.0, 2.0, 0.0), axis=1)
+    near = surface.only(np.flatnonzero(distances < 2.5))
     assert np.array_equal(near.points, surface.points[distances < 2.5])
     inner, outer = surface.points[distances < 2.2], surface.points[distances > 3]
     assert np.array_equal(near.points[near.nearest(inner)], surface.points[surface.nearest(inner)])
     assert (near.nearest(outer) == -1).all()
     near.insert(outer)
     assert (near.nearest(outer) >= 0).all()
-    assert len(surface.within(centre, 0.1)) == 0
+    assert len(surface.only(np.zeros(0, int))) == 0
 
 
 def test_points_too_far_out_for_a_key_are_refused():
@@ -82,14 +79,11 @@ def test_points_too_far_out_for_a_key_are_refused():
 
 
 def test_rays_are_pierced_only_if_they_end_behind_a_surface(surface):
-    points, T, rays = room(1000, 2)[0], se3.from_xyz_rpy([0, 0, 0, 0.2, -0.1, 1.0]), np.arange(1000)
-    walls, points = np.ones(len(surface), bool), se3.transform(se3.invert(T), points)
+    points, starts, walls = room(1000, 2)[0], np.zeros((1000, 3)), np.ones(len(surface), bool)
     for scale in (0.6, 1.0):
-        assert (surface.pierced(walls, T, as_source(scale * points), rays) == CLEAR).all()
-    beyond = as_source(1.5 * points)
-    assert np.mean(surface.pierced(walls, T, beyond, rays) == WALL) > 0.8
-    assert np.mean(surface.pierced(~walls, T, beyond, rays) == OTHER) > 0.8
-    assert (surface.pierced(~walls, T, beyond, rays, walls_only=True) == CLEAR).all()
+        assert (surface.pierced(walls, starts, scale * points) == CLEAR).all()
+    assert np.mean(surface.pierced(walls, starts, 1.5 * points) == WALL) > 0.8
+    assert np.mean(surface.pierced(~walls, starts, 1.5 * points) == OTHER) > 0.8
 
 
 @pytest.mark.parametrize("seed", range(5))

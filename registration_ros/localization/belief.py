@@ -1,0 +1,95 @@
+"""What a search leaves to be believed: a few places, or none of them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from registration_ros.fitting.likelihood import BEYOND_WALL, SHORT, Evidence
+from registration_ros.geometry import se3
+from registration_ros.localization.matching import log_student
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.localization.tracker import CERTAIN
+
+CLICK, CONTINUITY = 2 * CERTAIN - 2, 3 * CERTAIN  # the log odds for a pose that an operator gave, or that was tracked
+_PLAUSIBLE = 0.35  # share on the map
+_ABOVE_TRAFFIC = 2.7  # metres
+_STOREY = 2.0  # metres
+_SAME_METRES, _SAME_CELLS, _SAME_RADIANS = 0.45, 7, 0.08
+
+
+class Hint(NamedTuple):
+    """Prior odds for the places near a pose."""
+
+    T_map_base: np.ndarray
+    odds: float  # as a log. With 0 it only says where to look first
+    spread: float = 0.25  # metres, of a Student-t whose tail reaches ten times as far
+    has_height: bool = True  # RViz always sends z = 0
+
+    @property
+    def reach(self) -> float:
+        return 10 * self.spread
+
+    def covers(self, T: np.ndarray) -> bool:
+        storey = not self.has_height or abs(T[2, 3] - self.T_map_base[2, 3]) < _STOREY
+        return storey and self._miss(T) < self.reach
+
+    def odds_for(self, T: np.ndarray) -> float:
+        return max(self.odds + log_student(self._miss(T) ** 2 / self.spread**2), 0.0) * self.covers(T)
+
+    def _miss(self, T: np.ndarray) -> float:
+        """A radian counts as a metre."""
+        return math.hypot(math.dist(T[:2, 3], self.T_map_base[:2, 3]), se3.separation(T, self.T_map_base)[1])
+
+
+class Belief(NamedTuple):
+    places: list[Evidence]  # the leader, and each rival that it does not beat; empty if nothing fits
+    certain: bool = False
+    hinted: bool = False  # the leader is where the hint said
+    foreign: bool = False  # a place fitted, but the building around it is not the map's
+
+
+def is_same_place(T_a: np.ndarray, T_b: np.ndarray, cell: float) -> bool:
+    near = math.dist(T_a[:3, 3], T_b[:3, 3]) < min(_SAME_METRES, _SAME_CELLS * cell)
+    return near and se3.separation(T_a, T_b)[1] < _SAME_RADIANS
+
+
+def believe(
+    prior: PriorMap, query: np.ndarray, found: list[Evidence], hint: Hint | None, region: tuple[float, ...]
+) -> Belief:
+    def prior_odds(place: Evidence) -> float:
+        T = place.fit.T_target_source
+        inside = all(region[k] <= T[k, 3] <= region[k + 2] for k in (0, 1) if region)
+        return (hint.odds_for(T) if hint else 0.0) - CLICK * (not inside)
+
+    priors = np.array([prior_odds(place) for place in found])
+    odds = np.array([[one.log_odds(other) for other in found] for one in found]).reshape(len(found), len(found))
+    odds += priors[:, None] - priors + np.diag(np.full(len(found), np.inf))
+    if not found:
+        return Belief([])
+    best = int(odds.min(axis=1).argmax())  # the most votes need not be the strongest case
+    leader, lead = found[best], min(float(odds[best].min()), found[best].nats)
+    against = _contradictions(prior, query, leader)
+    if leader.share < _PLAUSIBLE or priors[best] < 0:
+        return Belief([])
+    # The best place in the wrong map still wins. But what sets it apart from its look-alikes is then outweighed by
+    # what the building has against it.
+    if against > max(lead, CERTAIN):
+        return Belief([], foreign=lead > CERTAIN)
+    places = [leader, *(found[k] for k in np.argsort(odds[best]) if odds[best, k] < CERTAIN and priors[k] >= 0)]
+    return Belief(
+        places,
+        lead - against >= CERTAIN and not {"x", "y", "yaw"} & {*leader.fit.weak},
+        bool(hint and hint.covers(leader.fit.T_target_source)),
+    )
+
+
+def _contradictions(prior: PriorMap, query: np.ndarray, place: Evidence) -> float:
+    """Regions that were seen through a wall, or that stand too tall for traffic where the map has nothing near."""
+    fit = place.fit
+    rows = prior.field.upright(query, fit.T_target_source)
+    rows = rows[(place.kinds[rows] == SHORT) & (query[rows, 2] > _ABOVE_TRAFFIC)]
+    strays = rows[prior.surface.nearest(fit.placed[:, rows].T, 2) < 0]
+    return float(place.totals[BEYOND_WALL] + place.regions.weights[strays].sum())
