@@ -39,8 +39,15 @@ Observer = Callable[[Estimate, Step, Odometer], None]
 class Localizer:
     """Not thread-safe. Searches run in line, or on `executor` while scans go on."""
 
-    def __init__(self, settings: Settings, prior: PriorMap | None, executor: Executor | None = None) -> None:
-        self.settings, self._executor = settings, executor
+    def __init__(
+        self,
+        settings: Settings,
+        prior: PriorMap | None,
+        executor: Executor | None = None,
+        self_calibrating: bool = True,
+    ) -> None:
+        """Unless `self_calibrating`, mounts and stamps are taken as they come."""
+        self.settings, self._executor, self._self_calibrating = settings, executor, self_calibrating
         self.T_map_odom: np.ndarray | None = None  # the last trusted correction, unless it is believed wrong
         self.searches, self.search_seconds = 0, deque[float](maxlen=10_000)
         # Is shown each estimate, trusted or not, with its step through a local map. A new odometer has a new frame.
@@ -244,7 +251,8 @@ class Localizer:
         before = watched and watched.last
         state = follower.step(scan, periods)
         if watched and before and watched.last is not before:
-            self._calibration.observe(before.scan, watched.last, watched)
+            if self._self_calibrating:
+                self._calibration.observe(before.scan, watched.last, watched)
             self._intake.moving = bool(np.abs(watched.last.motion).max() > watched.world.surface.size / 2)
         if follower.refuted:
             self.T_map_odom = None
