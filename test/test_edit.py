@@ -180,6 +180,10 @@ def test_a_turned_wall_gets_no_hole(yaw):
     assert plan.occupied.sum() == 140 if yaw in (0, np.pi / 2) else plan.occupied.sum() < 2.2 * 140
 
 
+def test_smeared_walls_are_unfit(edit):
+    assert "cm thick" in edit(room(noise=0.4), status=1)["reasons"][0]
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.05])
 def test_wall_thickness_is_that_of_the_noise(noise):
     assert surfaces_of(room(noise), False).thickness == pytest.approx(4 * noise, rel=0.2)

@@ -14,7 +14,7 @@ from registration_ros.mapping.surfaces import some_of
 _FEWEST_POINTS, _FEWEST_FLAT = 500, 100
 _SMALLEST, _SMALLEST_CUT = 1.0, 5.0  # metres across: of any map, and of what is left of a larger one
 _SPARSEST = 1.0  # metres between points
-_THICK = 0.15  # metres
+_THICK, _THICKEST = 0.15, 0.6  # metres
 _LEAST_CROSSING = 0.02
 _LEAST_SHARE = 0.65
 
@@ -50,7 +50,8 @@ def _judge_content(edited: Edited, findings: Findings) -> None:
         findings.faults.append("All the walls run one way, so nothing fixes the position along them; keep more of it.")
     elif surfaces.thickness > _THICK:
         thick = f"The walls are {100 * surfaces.thickness:.0f} cm thick"
-        findings.remarks.append(f"{thick}, which costs accuracy; if they are doubled on the plan, map the site again.")
+        line = f"{thick}, which costs accuracy; if they are doubled on the plan, map the site again."
+        (findings.faults if surfaces.thickness > _THICKEST else findings.remarks).append(line)
     if edited.floor and edited.floor.tilt > LEVEL:
         slope = f"The floor slopes by {math.degrees(edited.floor.tilt):.1f}°"
         findings.remarks.append(f"{slope}; if the real one does not, use --level.")
