@@ -68,7 +68,7 @@ def surfaces_of(points: np.ndarray, flat: bool) -> Surfaces:
     walls, planar = wide & (np.abs(normals[:, 2]) < 0.5), wide & (variances[:, 0] < 0.3 * variances[:, 1])
     # Corners and clutter are thick in any map, so the thinner patches stand for the walls.
     thickness = 4 * math.sqrt(abs(np.percentile(variances[walls, 0], 10))) if walls.any() else math.nan
-    facing = normals[walls & planar, :2]
+    facing = normals[walls, :2]
     crossing = float(np.linalg.eigvalsh(facing.T @ facing)[0]) / max(len(facing), 1)
     return Surfaces(spacing, normals[planar], thickness, crossing)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import importlib.metadata
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from registration_ros.io.atomic import write_text
+from registration_ros.io.version import version
 from registration_ros.replay.page_assets import SCRIPT, STYLE
 
 Figure = dict[str, Any]  # plotly.js's `data` and `layout`, and what our script adds to them
@@ -53,13 +53,6 @@ def numbers(values: Any, decimals: int) -> list[float | None]:
     """For a figure. What is not finite breaks a line."""
     values = np.round(np.asarray(values, float), decimals)
     return list(np.where(np.isfinite(values), values, np.array(None)).tolist())
-
-
-def version() -> str:
-    try:
-        return importlib.metadata.version("registration_ros")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 class Page:

@@ -87,7 +87,7 @@ class Plan:
         known = np.isfinite(flat[:, 0])
         if not known.any():
             return
-        turns = np.abs((np.diff(yaw) + math.pi) % math.tau - math.pi)
+        turns = np.abs((np.nan_to_num(np.diff(yaw)) + math.pi) % math.tau - math.pi)
         effort = np.nancumsum([0, *(np.hypot(*np.diff(flat, axis=0).T) + _METRES_PER_RADIAN * turns)])
         keep = np.diff(np.floor(effort / max(0.02, effort[-1] / _MOST_VERTICES)), prepend=-1) > 0
         keep |= np.diff(known, prepend=False) | np.diff(known, append=False)

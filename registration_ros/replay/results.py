@@ -18,8 +18,8 @@ from registration_ros.config.settings import Settings
 from registration_ros.geometry.se3 import to_xyz_quaternion, transform
 from registration_ros.io.atomic import atomic_write, prepare_folder, write_text
 from registration_ros.io.parameters import settings_yaml
+from registration_ros.io.version import version
 from registration_ros.localization.estimate import Estimate, State
-from registration_ros.replay.page import version
 from registration_ros.replay.stops import Stop, Stretch, Timeline, find_stops, timeline_of
 
 STATES = list(State)
