@@ -1,4 +1,4 @@
-"""The compression of PCD files. Open3D has it too, but takes a second to import and hides damage."""
+"""The compression of PCD files. Open3D has it too, but a vehicle does without it, and it hides damage."""
 
 from __future__ import annotations
 

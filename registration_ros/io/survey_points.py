@@ -11,7 +11,7 @@ import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.io.reading import SMALL_FILE, reading
-from registration_ros.io.text_table import cells_of, plain
+from registration_ros.io.text_table import SUMMARY, cells_of, plain
 from registration_ros.io.units import metres_in
 from registration_ros.mapping.editing.survey import SurveyPoints
 
@@ -29,7 +29,6 @@ _SAME = {
     "height": "z",
 }
 _UNIT = re.compile(r"[(\[]\s*(\w+)\s*[)\]]\s*$|[_ ](m|[cm]m|ft)\s*$")
-_SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)  # a spreadsheet's last row
 _NO_HEIGHT = ("", "-", "n/a", "na", "nan")
 
 
@@ -78,7 +77,7 @@ def _read(path: Path) -> SurveyPoints:
     rows = [(n, [cell.strip() for cell in row]) for n, row in enumerate(cells_of(body, separator), first + 1)]
     rows = [(n, row + [""] * (len(header) - len(row))) for n, row in rows if [_key(cell) for cell in row] != keys]
     rows = [(n, row) for n, row in rows if any(row[k] for k in columns.values())]
-    rows = [(n, row) for n, row in rows if not any(_SUMMARY.fullmatch(cell) for cell in row[:1])]
+    rows = [(n, row) for n, row in rows if not any(SUMMARY.fullmatch(cell) for cell in row[:1])]
     if not 2 <= len(rows) <= _MOST_POINTS:
         raise InputError(f"{path} has {len(rows):,} rows of points; give from 2 to {_MOST_POINTS:,}")
     # Where any number has a point, a comma might group thousands, and is refused.

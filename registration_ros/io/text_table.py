@@ -22,6 +22,7 @@ from registration_ros.io.reading import reading
 from registration_ros.io.text_header import Header, columns_of, headers_in
 from registration_ros.io.units import Unit, metres_in, stated_unit
 
+SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)  # a spreadsheet's last row
 _LARGEST = 4 << 30
 _LONGEST_LINE = 1 << 16
 _HEAD = 1000  # lines in which the numbers must start
@@ -184,10 +185,12 @@ def _read(path: Path, xyz: bool) -> tuple[np.ndarray, Unit | None]:
         # Where any coordinate has a point, a comma might group thousands, and is refused.
         some = (cells[k] for cells in cells_of(map(plain, head[first:]), separator) for k in columns if k < len(cells))
         commas = not any("." in cell for cell in some)
-        values = array.array("d")
+        values, labelled = array.array("d"), 0 not in columns
         for number, cells in enumerate(
             cells_of(map(plain, itertools.chain(head[first:], lines)), separator), first + 1
         ):
+            if labelled and cells and SUMMARY.fullmatch(cells[0]):
+                continue
             try:
                 if most_cells and len(cells) > most_cells and "".join(cells[most_cells:]).strip():
                     raise ValueError

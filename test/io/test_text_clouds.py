@@ -33,6 +33,7 @@ from registration_ros.io.text_table import read_numbers
         "id\tcode\tx\ty\tz\n7\t\t1.5\t-2\t3\n8\t9\t4\t5\t6\n",
         "id x y z comment\n7 1.5 -2 3\n8 4 5 6 by the door\n",
         "id;x;y;z;\n7;1.5;-2;3;\n8;4;5;6;\n",
+        "id,x,y,z\n7,1.5,-2,3\n8,4,5,6\nTotal,5.5,3,9\n",
         ",x,y,z\n0,1.5,-2,3\n1,4,5,6\n",
         "Scan 2024 05 17\n1.5 -2 3\n4 5 6\n",
         "Scan 2024 05 17\n1.5 -2 3 9\n4 5 6 9\n",
