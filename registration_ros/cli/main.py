@@ -13,7 +13,6 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from registration_ros.errors import InputError, line_for
@@ -56,14 +55,6 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
-def _version() -> str:
-    from importlib import metadata
-    from xml.etree import ElementTree
-
-    manifest = Path(__file__).parents[2] / "package.xml"  # of a clone, which need not be installed
-    return str(ElementTree.parse(manifest).findtext("version")) if manifest.exists() else metadata.version(_PACKAGE)
-
-
 def _refuse_empty(arguments: list[str]) -> None:
     """An empty path would mean the working directory, or no file at all."""
     for before, word in itertools.pairwise(arguments):
@@ -83,7 +74,9 @@ def _run(arguments: list[str]) -> int:
     parsers = {name: commands.add_parser(name, help=line, description=line) for name, (_, line) in COMMANDS.items()}
     if not arguments or arguments[0] not in COMMANDS:
         if parser.parse_args(arguments).version:
-            print(parser.prog, _version())
+            from registration_ros.io.version import version
+
+            print(parser.prog, version())
             return 0
         parser.print_help()
         return 2
