@@ -68,7 +68,7 @@ def write_incident(
             "format": incident.FORMAT,
             "stops": [{"time": stop.time, **stop._asdict()} for stop in stops],
             "map": used,
-            "events": list(_events(entries, opening.settings, start is not None, draft)),
+            "events": list(_events(opening, entries, start is not None, draft)),
         }
         write_bag(draft, {**types, **_TYPES}, _messages(opening, entries))
         write_text(draft / incident.SETTINGS, settings_yaml(settings))
@@ -107,9 +107,11 @@ def _describe(used: MapUsed, draft: Path) -> dict[str, str]:
     return {"path": path, "id": used.id, "hash": used.hash}
 
 
-def _events(entries: list[Entry], settings: Settings, found: bool, draft: Path) -> Iterator[dict[str, Any]]:
+def _events(opening: Opening, entries: list[Entry], found: bool, draft: Path) -> Iterator[dict[str, Any]]:
     """What was done to the localizer, each after the scan that has the stamp `after_ns`."""
-    after_ns, scanned_ns = 0, entries[0].time_ns if entries else 0
+    after_ns, scanned_ns, settings = 0, entries[0].time_ns if entries else 0, opening.settings
+    if opening.next_map:
+        yield {"after_ns": after_ns, "map": _describe(opening.next_map, draft)}
     for time_ns, _, _, content in entries:
         if isinstance(content, Scanned):
             after_ns, scanned_ns = content.stamp_ns, time_ns

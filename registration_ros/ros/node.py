@@ -191,8 +191,7 @@ class LocalizerNode(LifecycleNode):
     def _status(self) -> Status:
         if self.session:
             status = self.session.localizer.status
-            by_name = {fault.name: fault for fault in self._faults.current() + status.faults}
-            return status._replace(faults=tuple(by_name.values()))
+            return status._replace(faults=self._faults.current(status.faults))
         if self.stopping_since:
             reason = "shut down"
         elif self._active:

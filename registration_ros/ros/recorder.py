@@ -43,7 +43,8 @@ class Recorder:
         self._parent = Path(settings.incident_folder or ros_home() / "incidents").expanduser().absolute()
         self._name = node.get_fully_qualified_name().replace("/", "_")
         most = min(_MOST_MEMORY, self._room / 2)
-        self._tape = Tape(lambda: clock.now().nanoseconds, configuration.localizer, MapUsed.of(loaded), most)
+        now_ns = (lambda: clock.now().nanoseconds) if node.get_parameter("use_sim_time").value else time.time_ns
+        self._tape = Tape(now_ns, configuration.localizer, MapUsed.of(loaded), most)
         self._incident: _Incident | None = None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[str] | None = None

@@ -27,7 +27,7 @@ from registration_ros.ros.map_saver import MapSaver
 from registration_ros.ros.pose_memory import PoseMemory
 from registration_ros.ros.poses import Poses
 from registration_ros.ros.recorder import Recorder
-from registration_ros.ros.tape import FellSilent, Hinted, Scanned, SearchedAgain
+from registration_ros.ros.tape import EnteredMap, FellSilent, Hinted, Scanned, SearchedAgain
 from registration_ros.ros.visualization import Visualization
 
 _NO_BOUND = 9999.0  # metres. JSON, and so VDA 5050, has no infinity
@@ -172,6 +172,7 @@ class Session:
     def _enter_next_map(self) -> None:
         """No pose of the old map may stand beside the new one's name."""
         self.map, self._last_trusted = self._next_map, self._last_trusted._replace(T_map_base=None)
+        self.recorder.note(EnteredMap())
         self.visualization.set_map(self.map.prior)
 
     def _note_stop(self, status: Status) -> None:

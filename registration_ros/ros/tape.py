@@ -34,11 +34,15 @@ class Hinted(NamedTuple):
 
 
 class SearchedAgain(NamedTuple):
-    pass
+    """It was asked to forget the pose."""
 
 
 class FellSilent(NamedTuple):
-    pass
+    """It has given up waiting for a scan."""
+
+
+class EnteredMap(NamedTuple):
+    """Poses are now in the map that the localizer was last given."""
 
 
 class MapUsed(NamedTuple):
@@ -68,12 +72,15 @@ class Opening(NamedTuple):
     map: MapUsed
     statics: dict[str, Transform]  # by child
     under_way: bool  # False: the localizer began with the first entry
+    next_map: MapUsed | None = None  # given, but not yet entered
 
     def after(self, event: Any) -> Opening:
         if isinstance(event, Settings):
             return self._replace(settings=event, under_way=True)
         if isinstance(event, MapUsed):
-            return self._replace(map=event, under_way=True)
+            return self._replace(next_map=event, under_way=True)
+        if isinstance(event, EnteredMap) and self.next_map:
+            return self._replace(map=self.next_map, next_map=None)
         return self if self.under_way else self._replace(under_way=True)
 
 
