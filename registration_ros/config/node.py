@@ -35,7 +35,11 @@ class NodeSettings(SettingsGroup):
         "", "That file. Empty: one for each namespace and node name, under ROS_HOME.", live=False
     )
     map_topic: str = setting("", "With no `map_path`, take the map from this OccupancyGrid topic.", live=False)
-    map_id: str = setting("", "The map's name in the status, until the map changes. Empty: its file's name.")
+    map_id: str = setting(
+        "",
+        "The map's name in the status, until the map changes. Empty: its file's name; for `map.pcd`, a folder or a "
+        "topic, that folder's or topic's name and the start of the map's hash.",
+    )
     map_folder: str = setting("", "Each saved map gets a new, dated folder in this one. Empty: `maps` under ROS_HOME.")
     map_memory: float = setting(
         1000.0,

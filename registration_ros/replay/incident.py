@@ -20,6 +20,7 @@ from registration_ros.io.incident import FACTS, FORMAT, SETTINGS, Stop
 from registration_ros.io.maps import load_map
 from registration_ros.io.parameters import read_settings
 from registration_ros.io.reading import SMALL_FILE, reading
+from registration_ros.localization.belief import CONTINUITY
 from registration_ros.localization.estimate import Estimate
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.prior_map import PriorMap
@@ -40,6 +41,9 @@ class Incident:
             self._lines = [f"the node stopped on {stop}" for stop in self.recorded]
             self._map, self._events = facts["map"], collections.deque(facts["events"])
             self.settings = read_settings(folder / SETTINGS).updated({"map_path": self._path(self._map)})
+            self._start = _pose(facts["start"]) if facts["start"] else None
+            if self._start is not None:  # it is no mere hint
+                self.settings = self.settings.updated({"initial_pose": ()})
 
     @classmethod
     def at(cls, bag: str | Path) -> Incident | None:
@@ -62,6 +66,8 @@ class Incident:
     ) -> Iterator[tuple[Estimate, float]]:
         """Passes a replay's estimates on. Between them, does to the localizer what was done to the node's."""
         last: Estimate | None = None  # while the pose is trusted
+        if self._start is not None and not localizer.settings.initial_pose:
+            localizer.set_initial_pose(self._start, odds=CONTINUITY)
         self._catch_up(localizer, 0)
         for estimate, ms in estimates:
             yield estimate, ms
@@ -95,7 +101,7 @@ class Incident:
                 if "hint" in event:
                     localizer.set_initial_pose(_pose(event["hint"]), event["stamp_ns"], event["saved"])
                 elif "found" in event and not localizer.status.state.trusted:
-                    localizer.set_initial_pose(_pose(event["found"]), event["after_ns"])
+                    localizer.set_initial_pose(_pose(event["found"]), event["after_ns"], odds=CONTINUITY)
                 elif "search_again" in event:
                     localizer.search_again()
                 elif "settings" in event:

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped
 from rclpy.serialization import serialize_message
@@ -24,7 +23,6 @@ from registration_ros.geometry import se3
 from registration_ros.io import incident
 from registration_ros.io.atomic import atomic_write, prepare_folder, write_text
 from registration_ros.io.bag_writer import write_bag
-from registration_ros.io.decode import decode_cloud
 from registration_ros.io.parameters import settings_yaml
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.ros import runtime
@@ -68,6 +66,7 @@ def write_incident(
             "format": incident.FORMAT,
             "stops": [{"time": stop.time, **stop._asdict()} for stop in stops],
             "map": used,
+            "start": start,
             "events": list(_events(opening, entries, start is not None, draft)),
         }
         write_bag(draft, {**types, **_TYPES}, _messages(opening, entries))
@@ -149,7 +148,6 @@ def _messages(opening: Opening, entries: list[Entry]) -> Iterator[tuple[int, str
 
 
 def _cloud_bytes(cloud: Cloud) -> bytes:
-    """Decoding shuffles, so each point is put where it will be drawn at its turn, and a replay fits the same ones."""
     count = len(cloud.points)
     fields = [
         PointField(name=name, offset=4 * k, datatype=PointField.FLOAT32, count=1)
@@ -157,11 +155,7 @@ def _cloud_bytes(cloud: Cloud) -> bytes:
     ]
     message = PointCloud2(header=_header(cloud.stamp_ns, cloud.frame), height=1, width=count, fields=fields)
     message.point_step, message.row_step, message.is_dense = 16, 16 * count, True
-    rows = np.zeros((count, 4), np.float32)
-    rows[:, 0], rows[:, 1] = np.arange(count), 1
-    message.data = array.array("B", rows.tobytes())
-    rows[decode_cloud(message).points[:, 0].astype(int)] = cloud.points
-    message.data = array.array("B", rows.tobytes())
+    message.data = array.array("B", cloud.points.tobytes())
     return bytes(serialize_message(message))
 
 

@@ -8,19 +8,18 @@ import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from nav_msgs.msg import OccupancyGrid
 from rclpy.serialization import deserialize_message
-from scipy.ndimage import binary_dilation
 
 from registration_ros.config.settings import Settings
-from registration_ros.errors import InputError
+from registration_ros.errors import InputError, line_for
 from registration_ros.geometry import se3
 from registration_ros.io.decode import warm_up_decoder
-from registration_ros.io.maps import load_map
-from registration_ros.io.occupancy import MOST_CELLS, GridFile, centres
+from registration_ros.io.map_sources import default_map_id, find_map
+from registration_ros.io.maps import load_map, prior_of_grid
+from registration_ros.io.occupancy import MOST_CELLS, GridFile
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.warm_up import warm_up
 from registration_ros.ros.conversions import pose_numbers
@@ -43,17 +42,14 @@ class LoadedMap:
 
     @property
     def id(self) -> str:
-        """Nearly every map's file and topic is called `map`, so that name is told apart by folder and content."""
-        path = Path(self.source)
-        if self.given_id or path.stem != "map":
-            return self.given_id or path.stem
-        return f"{path.parent.name or path.stem}-{self.identity[:8]}"
+        if self.given_id or not self.source:
+            return self.given_id
+        return default_map_id(self.source, self.identity)
 
 
 def check_map_path(path: str) -> None:
     """What can be told at once. The rest shows when the file is read."""
-    if not os.path.exists(os.path.expanduser(path)):
-        raise InputError(f"there is no map file {path!r}; set map_path to a point cloud file or a Nav2 map YAML")
+    find_map(path, for_scanner=True)  # which spares it a look into the cloud
 
 
 class MapLoader:
@@ -86,12 +82,8 @@ class MapLoader:
         loading, self._loading = self._loading, None
         try:
             return loading.result()
-        except InputError:
-            raise
-        except MemoryError:
-            raise InputError("there is not enough memory for the map; crop it, or raise map_resolution") from None
         except Exception as error:  # whatever is wrong with a new map, the vehicle must go on in the old one
-            raise InputError(f"the map cannot be prepared: {error!r}") from None
+            raise InputError(line_for(error) or f"the map cannot be prepared: {error!r}") from None
 
     def cancel(self) -> None:
         if self._loading:
@@ -121,9 +113,7 @@ def _of_grid(settings: Settings, topic: str, raw: bytes, current: LoadedMap | No
             return current
         # Unknown is -1, which is 255 here.
         occupied, free = (cells > 100 * grid.occupied_thresh) & (cells <= 100), cells < 100 * grid.free_thresh
-        prior = PriorMap.build(
-            centres(grid, occupied & binary_dilation(free, np.ones((3, 3)))), settings, True, identity
-        )
+        prior = prior_of_grid(occupied, free, grid.resolution, grid.origin, settings, identity)
     except InputError as error:
         raise InputError(f"the grid on {topic} cannot be used: {error}") from None
     _warm_up()

@@ -70,7 +70,7 @@ class Session:
     def work(self, now_ns: int | None = None) -> None:
         estimates = self.localizer.poll(now_ns)
         status = self.localizer.status
-        moved_on = self.map is not self._next_map and self._in_next_map()
+        moved_on = self.map is not self._next_map and self.localizer.prior is self._next_map.prior
         if moved_on:
             self._enter_next_map()
         for estimate in estimates:
@@ -124,6 +124,7 @@ class Session:
         T_map_base = se3.from_xyz_quaternion(pose_numbers(message.pose.pose))
         if frame == self.visualization.origin_frame:
             T_map_base = self.visualization.T_map_origin @ T_map_base
+            T_map_base[2, 3] *= bool(message.pose.pose.position.z)  # a click has no height, in either frame
         elif frame != map_frame:
             raise InputError(f"the initial pose is in the frame {frame!r}; give it in {map_frame}")
         self._hint(Hinted(T_map_base, Time.from_msg(message.header.stamp).nanoseconds or None, False))
@@ -165,9 +166,6 @@ class Session:
     def _hint(self, hint: Hinted) -> None:
         self.localizer.set_initial_pose(*hint)
         self.recorder.note(hint)
-
-    def _in_next_map(self) -> bool:
-        return True
 
     def _enter_next_map(self) -> None:
         """No pose of the old map may stand beside the new one's name."""

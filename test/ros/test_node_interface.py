@@ -31,6 +31,7 @@ from registration_ros.simulation.sensors import lidar
 @pytest.fixture(scope="module")
 def rig(hall, hall_map):
     with Rig(Drive(hall, 300.0, (lidar(64, 1024),)), map_path=hall_map, amcl_interface="true") as rig:
+        rig.likely_fault = "stale_odometry"  # with Fast DDS's defaults, such clouds hold up their publisher's TF
         yield rig.ready()
 
 
@@ -115,8 +116,14 @@ def test_what_rviz_draws(rig, hall_map):
 def test_a_kidnapping_is_noticed_and_recovered_with_no_wrong_pose(rig):
     rig.track()
     poses, statuses = len(rig.listener.poses), len(rig.listener.statuses)
+    assert rig.set(search_region=[900.0, 900.0, 901.0, 901.0]).successful  # so that it stays lost for a while
     rig.carry(35.0)
     rig.drive_until(lambda: any(status["localized"] == "false" for status in rig.listener.statuses[statuses:]))
+    lost_ns = rig.now_ns
+    for _ in range(10):
+        rig.step()
+    assert rig.status["localized"] == "false" and rig.edges[-1].stamp_ns <= lost_ns + 200_000_000  # it is post-dated
+    assert rig.set(search_region=[""]).successful
     rig.track()
     for stamp, *pose in rig.listener.poses[poses:]:
         assert rig.error(round(stamp * 1e9), se3.from_xyz_quaternion(pose)) < 0.2
@@ -170,7 +177,7 @@ def test_parameters_are_described_and_checked(rig):
         ({"deskew": "perhaps"}, "true or false"),
         ({"base_frame_id": "other"}, "read-only"),
         ({"transform_tolerance": 3.0, "min_range": 50.0, "max_range": 20.0}, "below max_range"),
-        ({"map_path": "/no/such/map.pcd"}, "no map file"),
+        ({"map_path": "/no/such/map.pcd"}, "no map at"),
     ):
         result = rig.set(**values)
         assert not result.successful and reason in result.reason
@@ -194,6 +201,7 @@ def test_map_swaps(rig, hall_map, tmp_path):
     assert rig.set(map_path=str(tmp_path / "broken.pcd"), map_id="broken").successful
     rig.drive_until(lambda: "bad_map" in rig.status["faults"])
     assert (rig.status["localized"], rig.status["map_id"], rig.get("map_path")) == ("true", "hall", str(hall_map))
+    statuses = len(rig.listener.statuses)
 
     shift = np.array([512_000.0, 5_403_000.0, 300.0])
     write_cloud(tmp_path / "utm.pcd", read_cloud(hall_map) + shift)
@@ -205,6 +213,8 @@ def test_map_swaps(rig, hall_map, tmp_path):
         rig.drive_until(lambda: rig.status["map_id"] == "utm" and rig.listener.poses[-1][1] > 1e5)
         rig.track()
         rig.wait(lambda: maps and maps[-1].header.frame_id == "map_origin")
+    for status in rig.listener.statuses[statuses:]:
+        assert status["localized"] == "true" and (float(status["x"]) > 1e5) == (status["map_id"] == "utm")
     stamp, *pose = rig.listener.poses[-1]
     assert pose[:3] - shift == pytest.approx(rig.drive.truth_at(round(stamp * 1e9))[:3, 3], abs=0.05)
     origin = [edge for message in static for edge in decode_tf(message) if edge.child == "map_origin"][-1].pose[:3]
@@ -221,8 +231,9 @@ def test_rival_places_are_shown_until_a_click_chooses_one(rig, hall_map, tmp_pat
     survey = read_cloud(hall_map)
     write_cloud(tmp_path / "twins.pcd", np.vstack([survey, survey + np.array([48.0, 0, 0])]))
     assert rig.set(map_path=str(tmp_path / "twins.pcd")).successful
-    rig.drive_until(lambda: rig.status["map_id"] == "twins")
+    rig.drive_until(lambda: "twins.pcd" in rig.log.rpartition("loaded the map")[2])
     rig.call(Empty, "reinitialize_global_localization")
+    rig.wait(lambda: rig.status["map_id"] == "twins")
     with rig.hearing(MarkerArray, "localizer/markers") as markers:
         rig.drive_until(lambda: markers and sum(marker.ns == "hypotheses" for marker in markers[-1].markers) >= 2)
     assert (rig.status["state"], rig.status["localized"]) == ("ambiguous", "false")

@@ -30,7 +30,7 @@ def test_managed_start_pause_reset_and_restart(hall, hall_map, ros_home, tmp_pat
     with Rig(drive, "truck", map_path=tmp_path / "absent.pcd", autostart="false", sensor_reliability="reliable") as rig:
         rig.wait(lambda: rig.status.get("reason") == "to be configured" and "no_clock" in rig.status["faults"])
         assert not rig.transition("configure")
-        rig.wait(lambda: "no map file" in rig.status.get("fault.bad_map", ""))
+        rig.wait(lambda: "no map at" in rig.status.get("fault.bad_map", ""))
         assert rig.set(map_path=str(hall_map)).successful and rig.transition("configure")
         rig.wait(lambda: rig.status["reason"] == "for activation")
 

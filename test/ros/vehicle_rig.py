@@ -42,7 +42,7 @@ class Rig:
     def __init__(self, drive, namespace="", odometry=("odom", "tf"), rate=2.0, **parameters):
         self.namespace, self.odometry, self.rate = namespace, odometry, rate
         self.parameters = {"use_sim_time": "true", **parameters}
-        self.index = 0
+        self.index, self.likely_fault = 0, ""
         self.use(drive)
 
     def __enter__(self):
@@ -118,7 +118,9 @@ class Rig:
 
     def track(self, scans=3):
         """Until it has no fault and has given this many new poses. Gives their errors in metres."""
-        self.drive_until(lambda: self.status.get("localized") == "true" and not self.status["faults"])
+        self.drive_until(
+            lambda: self.status.get("localized") == "true" and self.status["faults"] in ("", self.likely_fault)
+        )
         poses, since = self.listener.poses, self.now_ns / 1e9
         self.drive_until(lambda: sum(pose[0] >= since for pose in poses) >= scans)
         return [self.error(round(pose[0] * 1e9), se3.from_xyz_quaternion(pose[1:])) for pose in poses[-scans:]]
