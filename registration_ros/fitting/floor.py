@@ -48,10 +48,11 @@ def storeys(
     x, y = (points[:, :2] / tile).astype(np.int64).T
     while np.isfinite(floor).any():
         found.append(np.column_stack([*np.nonzero(np.isfinite(floor))[::-1], floor[np.isfinite(floor)]]))
-        # The next level plane is a ceiling, and the floor is the slab's top. A roof has no ceiling over it.
-        ceiling = _next_level(x, y, points[:, 2], level & large, floor + _HEADROOM)
-        slab = level & large & (points[:, 2] >= ceiling[y, x])
-        floor = -_next_level(x, y, -points[:, 2], slab, -ceiling - _HEADROOM / 2)
+        # The next level plane is a beam or a ceiling. The floor is the first one with headroom, and is no roof.
+        floor = _next_level(x, y, points[:, 2], level & large, floor + _HEADROOM)
+        for _ in range(2):
+            slab = level & large & (points[:, 2] >= floor[y, x])
+            floor = -_next_level(x, y, -points[:, 2], slab, -floor - _HEADROOM * (1 - _STEEPEST))
         floor[np.isnan(_next_level(x, y, points[:, 2], ~level, floor + _HEADROOM))] = np.nan
     return np.vstack([np.zeros((0, 3)), *found])
 

@@ -83,6 +83,11 @@ class Evidence(NamedTuple):
         """The log-likelihood. To compare two poses, `log_odds` is the better guide."""
         return float(self.totals[ON_WALL] + _GOODS * (self.totals[ON_GOODS] + self.totals[ON_LEVEL])) - self.beyond
 
+    @property
+    def map_error(self) -> float:
+        """The variance of the error that neighbouring returns share: the map's own, or a skew that is left."""
+        return _shared_share(self.fit.errors, self.fit.hits, self.regions.labels) * self.fit.rmse**2
+
     def log_odds(self, rival: Evidence, goods: float = _GOODS) -> float:
         """For this pose against another for the same points. A witness counts as far as its regions agree."""
         return _log_odds(self.kinds, rival.kinds, *self.regions, goods)
@@ -151,6 +156,16 @@ def _totals(kinds: np.ndarray, weights: np.ndarray) -> np.ndarray:
             total += weights[i] * (kinds[i] == kind)
         totals[kind] = total
     return totals
+
+
+@kernel
+def _shared_share(errors: np.ndarray, hits: np.ndarray, labels: np.ndarray) -> float:
+    """The correlation between each error and the one before it in its region."""
+    last, products, squares = np.zeros(_SLOTS, np.float32), single(0), single(1)
+    for i in range(len(hits)):
+        error, other = errors[i] if hits[i] >= 0 else single(0), last[labels[i]]
+        products, squares, last[labels[i]] = products + error * other, squares + error * error * (other != 0), error
+    return max(products / squares, 0.0)
 
 
 @kernel

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.likelihood import BEYOND_WALL, SHORT, Evidence
+from registration_ros.fitting.likelihood import BEYOND_WALL, ON_GOODS, SHORT, UNMAPPED, Evidence
 from registration_ros.geometry import se3
 from registration_ros.localization.matching import log_student
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import CERTAIN
 
 CLICK, CONTINUITY = 2 * CERTAIN - 2, 3 * CERTAIN  # the log odds for a pose that an operator gave, or that was tracked
+_THIS_SITE = CERTAIN + 4  # the log odds that the map is of this building, and not of its twin
+_RESTOCKED = 3.0  # goods on the map for each region off it, that even another stock may have
+_UNKNOWN = 0.1  # what a region in unmapped space counts against a place
 _PLAUSIBLE = 0.35  # share on the map
 _ABOVE_TRAFFIC = 2.7  # metres
 _STOREY = 2.0  # metres
@@ -48,7 +51,7 @@ class Belief(NamedTuple):
     places: list[Evidence]  # the leader, and each rival that it does not beat; empty if nothing fits
     certain: bool = False
     hinted: bool = False  # the leader is where the hint said
-    foreign: bool = False  # a place fitted, but the building around it is not the map's
+    foreign: float = 0.0  # the most that the building has had against a place that led
 
 
 def is_same_place(T_a: np.ndarray, T_b: np.ndarray, cell: float) -> bool:
@@ -57,7 +60,12 @@ def is_same_place(T_a: np.ndarray, T_b: np.ndarray, cell: float) -> bool:
 
 
 def believe(
-    prior: PriorMap, query: np.ndarray, found: list[Evidence], hint: Hint | None, region: tuple[float, ...]
+    prior: PriorMap,
+    query: np.ndarray,
+    found: list[Evidence],
+    hint: Hint | None,
+    region: tuple[float, ...],
+    foreign: float,
 ) -> Belief:
     def prior_odds(place: Evidence) -> float:
         T = place.fit.T_target_source
@@ -68,22 +76,23 @@ def believe(
     odds = np.array([[one.log_odds(other) for other in found] for one in found]).reshape(len(found), len(found))
     odds += priors[:, None] - priors + np.diag(np.full(len(found), np.inf))
     if not found:
-        return Belief([])
+        return Belief([], foreign=foreign)
     best = int(odds.min(axis=1).argmax())  # the most votes need not be the strongest case
-    leader, lead = found[best], min(float(odds[best].min()), found[best].nats)
-    against = _contradictions(prior, query, leader)
+    leader, lead = found[best], min(float(odds[best].min()), found[best].nats + priors[best])
     if leader.share < _PLAUSIBLE or priors[best] < 0:
-        return Belief([])
-    # The best place in the wrong map still wins. But what sets it apart from its look-alikes is then outweighed by
-    # what the building has against it.
-    if against > max(lead, CERTAIN):
-        return Belief([], foreign=lead > CERTAIN)
+        return Belief([], foreign=foreign)
+    # The best place in a twin hall still wins. That hall is told from this one, restocked, only by what the building
+    # has against the place; goods that fit far better than restocked ones speak for it, and so does a site that does
+    # not resemble itself.
+    against = _contradictions(prior, query, leader)
+    goods = max(leader.totals[ON_GOODS] - _RESTOCKED * leader.off, 0.0) - _UNKNOWN * max(leader.off - leader.on, 0.0)
+    unique = max(lead - leader.on / (_RESTOCKED + 1), 0.0)
+    here = _THIS_SITE + goods + unique + priors[best] - max(against, foreign)
+    if here < CERTAIN:
+        return Belief([], foreign=max(foreign, against * (lead > CERTAIN / 2)))
     places = [leader, *(found[k] for k in np.argsort(odds[best]) if odds[best, k] < CERTAIN and priors[k] >= 0)]
-    return Belief(
-        places,
-        lead - against >= CERTAIN and not {"x", "y", "yaw"} & {*leader.fit.weak},
-        bool(hint and hint.covers(leader.fit.T_target_source)),
-    )
+    certain = lead >= CERTAIN and not {"x", "y", "yaw"} & {*leader.fit.weak}
+    return Belief(places, certain, bool(hint and hint.covers(leader.fit.T_target_source)), foreign)
 
 
 def _contradictions(prior: PriorMap, query: np.ndarray, place: Evidence) -> float:
@@ -92,4 +101,5 @@ def _contradictions(prior: PriorMap, query: np.ndarray, place: Evidence) -> floa
     rows = prior.field.upright(query, fit.T_target_source)
     rows = rows[(place.kinds[rows] == SHORT) & (query[rows, 2] > _ABOVE_TRAFFIC)]
     strays = rows[prior.surface.nearest(fit.placed[:, rows].T, 2) < 0]
-    return float(place.totals[BEYOND_WALL] + place.regions.weights[strays].sum())
+    counts = np.unique(place.regions.labels[strays], return_counts=True)[1]  # a lone point is dust
+    return float(place.totals[BEYOND_WALL] + _UNKNOWN * place.totals[UNMAPPED] + np.sum(1 - 1 / counts))

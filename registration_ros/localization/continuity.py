@@ -45,8 +45,7 @@ class Continuity:
             since,
             self._size,
         )
-        expected = _TRAFFIC + 2 * self.usual * self._shared * max(periods, 1)
-        # Changes come in clusters, so they are counted with the spread of a Poisson count twice as coarse.
+        expected = _TRAFFIC + 2 * self.usual * self._shared * math.sqrt(max(periods, 1))
         return max(self._changed * math.log(max(self._changed / expected, 1)) - max(self._changed - expected, 0), 0)
 
     def accept(self, evidence: Evidence, seconds: float) -> None:

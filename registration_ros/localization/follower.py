@@ -42,6 +42,7 @@ class Follower:
         self.lost_because, self.refuted = "", False  # whether the last trusted pose is believed wrong
         self.keeps_odometer = prior is None
         self.hint: Hint | None = None  # for the next scan, in the map frame
+        self._surprise = 0.0  # of the last scan, to the tracker
         self.tilt = 0.0  # of the last place that was found
         self.found_by: Relocalizer | None = None
         self._home: Odometer | None = None  # with no prior map: the odometer whose frame is the map's
@@ -88,6 +89,7 @@ class Follower:
             step = self._home.step(scan, periods)
         else:
             step = tracker.step(scan, periods, None if self.doubt else self.carried)
+        self._surprise = step.surprise
         reason = "the scene changed from one scan to the next" if step.surprise >= CERTAIN else self._too_vague(tracker)
         if unseen or (self.doubt and self.doubt.reason == _GAP):
             reason = reason or _GAP
@@ -143,11 +145,15 @@ class Follower:
             self.hint = None
         found, belief = relocalizer.step(self._odometer_step(scan), self.settings), relocalizer.belief
         if trusted is not None and self.doubt is not None:
-            # A better place elsewhere ends trust at once. Otherwise the scans have a little time to explain themselves.
-            self.refuted = bool(belief and belief.certain and not belief.hinted)
+            # A better place ends trust at once, and so do two scans that agree with each other and not at all with
+            # the past. Otherwise the scans have a little time to explain themselves.
+            moved = (
+                self.doubt.scans > 1 and self._surprise > CONTINUITY and self.carried is not None and self.carried.guess
+            )
+            self.refuted = bool(moved or (belief and belief.certain and not belief.hinted))
             late = self.doubt.scans >= PATIENCE_SCANS and scan.stamp_ns - self.doubt.since_ns >= PATIENCE * 1e9
-            if self.refuted or (late and not found):
-                self.refuted |= relocalizer.hint is None or relocalizer.hint.odds < CERTAIN
+            if (self.refuted or late) and not (found and belief and belief.hinted):
+                self.refuted |= self._surprise >= CERTAIN
                 self.lost_because, self.tracker, self.doubt = self.doubt.reason, None, None
                 return State.LOST
         if found and self._take(found, scan, trusted):

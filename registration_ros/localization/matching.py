@@ -47,10 +47,9 @@ class Match(NamedTuple):
         return self.evidence.fit.T_target_source
 
     @property
-    def failed(self) -> bool:
-        """Whether the pose is outside the prediction's gate."""
-        guess = self.guess
-        return innovation(guess.T_map_base, level_covariance(guess.covariance, 0.0, 0.0), self.T_map_base) > GATE
+    def innovation(self) -> float:
+        """Squared deviations from the prediction."""
+        return innovation(self.guess.T_map_base, level_covariance(self.guess.covariance, 0.0, 0.0), self.T_map_base)
 
 
 class Matcher(NamedTuple):
@@ -88,9 +87,14 @@ class Matcher(NamedTuple):
     def _match(self, guess: Prediction, fit: Fit) -> Match:
         return Match(guess, assess(self.world.surface, self.world.walls, self.world.extent, self.regions, fit))
 
-    def log_prior(self, T_map_base: np.ndarray) -> float:
-        """By the predictor that bears the pose best. 0 at a prediction that is as sharp as the map."""
-        return max(_log_prior(*self._sharpness(guess), guess.T_map_base, T_map_base) for guess in self.guesses)
+    def log_prior(self, T_map_base: np.ndarray, density: bool = True) -> float:
+        """By the predictor that bears the pose best. It is 0 at a prediction, unless as a `density` that is vaguer
+        than the map."""
+        sharpness = [self._sharpness(guess) for guess in self.guesses]
+        return max(
+            height * density + log_student(innovation(guess.T_map_base, level, T_map_base))
+            for guess, (level, height) in zip(self.guesses, sharpness, strict=True)
+        )
 
     def _sharpness(self, guess: Prediction) -> tuple[np.ndarray, float]:
         size = self.world.surface.size / 2
@@ -184,10 +188,6 @@ def _steps(field: Field, T_map_base: np.ndarray) -> np.ndarray:
     steps[:2, :2] *= field.cell
     steps[2, :2] = steps[:2, 2] = 0
     return steps
-
-
-def _log_prior(level: np.ndarray, height: float, T_predicted: np.ndarray, T: np.ndarray) -> float:
-    return height + log_student(innovation(T_predicted, level, T))
 
 
 @kernel

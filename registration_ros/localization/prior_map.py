@@ -19,7 +19,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 7  # of `to_arrays`, and of how `build` fills them
+FORMAT = 8  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin

@@ -71,7 +71,8 @@ class Relocalizer:
             region = tuple(limit - self.prior.origin[k % 2] for k, limit in enumerate(settings.search_region))
             rivals = tuple(place.T_map_base for place in self.hypotheses)
             planar, level = scan.flat or self.prior.flat, scan.T_odom_base is not None
-            search = Search(self.prior, self._trail.query(), planar, level, self.hint, rivals, region)
+            foreign = self.belief.foreign if self.belief else 0.0
+            search = Search(self.prior, self._trail.query(), planar, level, self.hint, rivals, region, foreign)
             self._pending = self._submit(search), se3.invert(T)
         if self._pending is None or not self._pending[0].done():
             return None

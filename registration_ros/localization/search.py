@@ -34,11 +34,12 @@ class Search:
     hint: Hint | None = None
     rivals: tuple[np.ndarray, ...] = ()  # the places that fitted last time
     region: tuple[float, ...] = ()  # xmin, ymin, xmax, ymax
+    foreign: float = 0.0  # the last belief's
 
     def run(self) -> tuple[Belief, float]:
         """And the seconds that it took."""
         started = time.perf_counter()
-        belief = believe(self.prior, self.query, self.places(), self.hint, self.region)
+        belief = believe(self.prior, self.query, self.places(), self.hint, self.region, self.foreign)
         return belief, time.perf_counter() - started
 
     def places(self) -> list[Evidence]:

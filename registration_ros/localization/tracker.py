@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.field import TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.observability import YAW, X
-from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, TIME, noise_bin
+from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, SENSOR, TIME, noise_bin
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.continuity import Continuity
 from registration_ros.localization.matching import Match, Matcher, World
-from registration_ros.localization.motion import Motion, Prediction, in_map_axes
+from registration_ros.localization.motion import GATE, Motion, Prediction, in_map_axes
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 
@@ -24,7 +25,9 @@ CERTAIN = 7.0  # log odds: a thousand to one
 _LOOK_EVERY = 0.5  # seconds
 _SAG = 0.85  # of the usual share on the map
 _BY_CHANCE = 0.2  # share of a scan that may lie on the map at any pose
+_NARROW = 0.8  # length of the mean ray, which is 0.64 over a half turn
 _LEARNING = 0.1
+_SHIFTS = np.diag([1.0, 1, 1, 0, 0, 0])
 _MEDIAN_ERROR = 0.55  # deviations
 
 
@@ -62,6 +65,7 @@ class Tracker:
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
         self._continuity, self._share = Continuity(surface.size, evidence), evidence.share
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
+        self._map_error = evidence.map_error / 2  # a fit averages some of it out
         self._matcher: Matcher | None = None  # of the last step
 
     def inherit(self, odometer: Tracker, earlier: Tracker | None) -> None:
@@ -106,7 +110,7 @@ class Tracker:
     def _choose(self, matcher: Matcher, match: Match, scan: Scan) -> tuple[Match, bool]:
         """The local fit stands unless there is cause to look around. Also whether there was."""
         first, size = match, self.world.surface.size
-        suspect = match.failed or match.evidence.share < _SAG * self._share or match.guess.spread > 2 * size
+        suspect = match.innovation > GATE or match.evidence.share < _SAG * self._share or match.guess.spread > 2 * size
         suspect |= matcher.apart(matcher.guesses[-1].T_map_base, match.T_map_base) > 2 * size
         looked = (
             suspect
@@ -117,13 +121,15 @@ class Tracker:
             (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
         if match.evidence.share < _BY_CHANCE or match.evidence.on < CERTAIN / 2:
             match = matcher.unfitted(first.guess)
-        elif self._thickness is None and match.failed:  # what moves gets into a local map, and can drag a fit along
-            match = matcher.better(match, matcher.unfitted(first.guess))
+        elif self._thickness is None and first.guess.source == "odometry" and _may_be_dragged(matcher.points, match):
+            match = matcher.better(match, matcher.unfitted(first.guess), CERTAIN)
         return match, looked
 
     def _judge(self, matcher: Matcher, match: Match, periods: float, looked: bool) -> float:
         surprise = self._continuity.surprise(matcher.points, match.evidence, periods)
         evidence = match.evidence
+        if looked:  # wheels leap far more often than vehicles are carried, so a poor prediction counts half
+            surprise -= matcher.log_prior(match.T_map_base, False) / 2
         if evidence.share < 1 / 2:  # a truck hides the map, but only a wrong pose sees through it
             evidence = traced(self.world.surface, self.world.walls, matcher.points, evidence)
             surprise += 2 * max(evidence.beyond - evidence.on, 0) * (self._thickness is not None)
@@ -134,8 +140,11 @@ class Tracker:
         self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
         self.motion, self.last = self.motion.corrected(step.scan, matcher.guesses, match.guess, fit), step
         self._matcher = matcher
+        if step.scan.stamp_ns == self._looked_ns:
+            self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         wheels = [guess for guess in matcher.guesses if guess.source == "odometry"]
-        self._wheels_failed = bool(wheels) and match._replace(guess=wheels[0]).failed
+        self._wheels_failed = bool(wheels) and match._replace(guess=wheels[0]).innovation > GATE
+        self._map_error = max(step.evidence.map_error / 2, self._map_error * (1 - _LEARNING))
         self._share += _LEARNING * (step.evidence.share - self._share)
         beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
         self._depth = min(max(self._depth + _LEARNING * beyond * size, 0.0), (self._thickness or 0.0) / 2)
@@ -165,7 +174,13 @@ class Tracker:
 
     def uncertainty(self, more: np.ndarray | float = 0.0) -> tuple[np.ndarray, float]:
         """The covariance in the map's axes, and the deviation; with `more` added in the base frame."""
-        return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias + more)
+        return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias + more + self._map_error * _SHIFTS)
+
+
+def _may_be_dragged(points: np.ndarray, match: Match) -> bool:
+    """What moves gets into a local map. One truck can fill a narrow view, and then only the wheels can tell."""
+    rays = (points[:TILE, :TIME] - points[:TILE, SENSOR:RANGE]) / points[:TILE, RANGE:]
+    return match.innovation > GATE / 5 and bool(np.linalg.norm(rays.mean(axis=0)) > _NARROW)
 
 
 def _lever(points: np.ndarray) -> float:
