@@ -19,7 +19,7 @@ from registration_ros.geometry.rays import CLEAR, WALL
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single, whole
 
-KINDS = ON_WALL, ON_GOODS, ON_LEVEL, UNMAPPED, SHORT, BEYOND_GOODS, BEYOND_WALL = range(7)
+ON_WALL, ON_GOODS, ON_LEVEL, UNMAPPED, SHORT, BEYOND_GOODS, BEYOND_WALL = range(7)
 # The log of how much likelier each kind is at the right pose than at a wrong one, and whether the building tells it.
 _NATS, _OF_BUILDING = np.array([1.0, 1, 1, 0, 0, -1, -1]), np.array([1, 0, 0, 0, 0, 0, 1])
 _GOODS = 0.5  # how much their word counts
@@ -51,42 +51,33 @@ class Evidence(NamedTuple):
     fit: Fit
     regions: Regions
     kinds: np.ndarray  # of each point
-    totals: np.ndarray  # of each kind, in regions
+    totals: list[float]  # of each kind, in regions
+    on: float  # regions on the map, floors and ceilings apart
+    off: float  # regions that are off the map where it has something to say
+    share: float  # of those two, the first
+    map_error: float  # the variance of the error that neighbouring returns share: the map's own, or a skew
 
-    @property
-    def on(self) -> float:
-        """Regions on the map, floors and ceilings apart."""
-        return float(self.totals[ON_WALL] + self.totals[ON_GOODS])
-
-    @property
-    def off(self) -> float:
-        """Regions that are off the map where it has something to say."""
-        return float(self.totals[SHORT] + self.totals[BEYOND_GOODS] + self.totals[BEYOND_WALL])
-
-    @property
-    def share(self) -> float:
-        """Of the regions that could be on the map, those that are."""
-        return self.on / (self.on + self.off + 1)
+    @classmethod
+    def of(cls, fit: Fit, regions: Regions, kinds: np.ndarray) -> Evidence:
+        sums, shared = _tally(kinds, fit.errors, *regions)
+        totals = sums.tolist()
+        on, off = totals[ON_WALL] + totals[ON_GOODS], totals[SHORT] + totals[BEYOND_GOODS] + totals[BEYOND_WALL]
+        return cls(fit, regions, kinds, totals, on, off, on / (on + off + 1), shared * fit.rmse**2)
 
     @property
     def cover(self) -> float:
-        """The same, of all regions, so that it also falls where the map ends."""
-        return self.on / (self.on + self.off + float(self.totals[UNMAPPED]) + 1)
+        """The share of all regions, so that it also falls where the map ends."""
+        return self.on / (self.on + self.off + self.totals[UNMAPPED] + 1)
 
     @property
     def beyond(self) -> float:
         """Nats from the rays that passed through the map."""
-        return float(self.totals[BEYOND_WALL] + _GOODS * self.totals[BEYOND_GOODS])
+        return self.totals[BEYOND_WALL] + _GOODS * self.totals[BEYOND_GOODS]
 
     @property
     def nats(self) -> float:
         """The log-likelihood. To compare two poses, `log_odds` is the better guide."""
-        return float(self.totals[ON_WALL] + _GOODS * (self.totals[ON_GOODS] + self.totals[ON_LEVEL])) - self.beyond
-
-    @property
-    def map_error(self) -> float:
-        """The variance of the error that neighbouring returns share: the map's own, or a skew that is left."""
-        return _shared_share(self.fit.errors, self.fit.hits, self.regions.labels) * self.fit.rmse**2
+        return self.totals[ON_WALL] + _GOODS * (self.totals[ON_GOODS] + self.totals[ON_LEVEL]) - self.beyond
 
     def log_odds(self, rival: Evidence, goods: float = _GOODS) -> float:
         """For this pose against another for the same points. A witness counts as far as its regions agree."""
@@ -95,8 +86,7 @@ class Evidence(NamedTuple):
 
 def assess(surface: Surface, walls: np.ndarray, extent: Extent, regions: Regions, fit: Fit) -> Evidence:
     """With no ray followed, so that nothing is beyond the map yet."""
-    kinds = _kinds(surface.patches, walls, *extent, fit.hits, fit.placed)
-    return Evidence(fit, regions, kinds, _totals(kinds, regions.weights))
+    return Evidence.of(fit, regions, _kinds(surface.patches, walls, *extent, fit.hits, fit.placed))
 
 
 def traced(surface: Surface, walls: np.ndarray, points: np.ndarray, evidence: Evidence) -> Evidence:
@@ -106,7 +96,7 @@ def traced(surface: Surface, walls: np.ndarray, points: np.ndarray, evidence: Ev
     starts = se3.transform(fit.T_target_source, points[off, SENSOR:RANGE])
     passed = surface.pierced(walls, starts, fit.placed[:, off].T)
     kinds[off[passed != CLEAR]], kinds[off[passed == WALL]] = BEYOND_GOODS, BEYOND_WALL
-    return evidence._replace(kinds=kinds, totals=_totals(kinds, evidence.regions.weights))
+    return Evidence.of(fit, evidence.regions, kinds)
 
 
 @kernel
@@ -148,24 +138,18 @@ def _kinds(
 
 
 @kernel
-def _totals(kinds: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    totals = np.zeros(BEYOND_WALL + 1)
+def _tally(kinds: np.ndarray, errors: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The total of each kind, and the correlation between each error and the one before it in its region."""
+    totals, last, products, squares = np.zeros(BEYOND_WALL + 1), np.zeros(_SLOTS, np.float32), single(0), single(1)
     for kind in range(len(totals)):
         total = single(0)
         for i in range(len(kinds)):
             total += weights[i] * (kinds[i] == kind)
         totals[kind] = total
-    return totals
-
-
-@kernel
-def _shared_share(errors: np.ndarray, hits: np.ndarray, labels: np.ndarray) -> float:
-    """The correlation between each error and the one before it in its region."""
-    last, products, squares = np.zeros(_SLOTS, np.float32), single(0), single(1)
-    for i in range(len(hits)):
-        error, other = errors[i] if hits[i] >= 0 else single(0), last[labels[i]]
+    for i in range(len(kinds)):
+        error, other = errors[i] if kinds[i] < UNMAPPED else single(0), last[labels[i]]
         products, squares, last[labels[i]] = products + error * other, squares + error * error * (other != 0), error
-    return max(products / squares, 0.0)
+    return totals, max(products / squares, 0.0)
 
 
 @kernel

@@ -30,11 +30,12 @@ from registration_ros.fitting.plane_model import (
     weigh,
 )
 from registration_ros.geometry.cells import nearest
-from registration_ros.geometry.se3 import compose, exp, invert, log
+from registration_ros.geometry.se3 import between, compose, exp
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import inner, kernel, leaf, single, whole
 
+HELD = 1e-10  # the variance of what a fit must not change
 _MOST_ITERATIONS = 40
 
 
@@ -77,7 +78,7 @@ def usual_noise(surface: Surface) -> np.ndarray:
 
 def loose_prior(surface: Surface, planar: bool = False) -> Prior:
     """Holds the pose only where the points do not, and the velocity at zero."""
-    return Prior(np.diag([(30 * surface.size) ** 2] * 3 + [1.0] * 3 + [1e-10] * 6), np.zeros(6), planar)
+    return Prior(np.diag([(30 * surface.size) ** 2] * 3 + [1.0] * 3 + [HELD] * 6), np.zeros(6), planar)
 
 
 def align(
@@ -229,14 +230,14 @@ def _align(
         moved = placed(T, xyz)
         found = nearest(table, cells, size, placed(T, _shortened(xyz, source, depth)) if depth else moved, levels)
         model = linearize(patches, size, roughness, found, source, xyz, moved, T, noise, depth)
-        so_far, step, departure, judged = log(compose(invert(guess), T)), np.zeros(12), np.zeros(12), False
+        so_far, step, departure, judged = between(guess, T), np.zeros(12), np.zeros(12), False
         while True:
             weigh(model, step, gate)
             H = normal_equations(model)
             for k in range(2, 5 if planar else 2):
                 for j in range(13):
                     H[k, j] = H[j, k] = H[k + 6, j] = H[j, k + 6] = 0.0
-                H[k, k] = H[k + 6, k + 6] = 1e14
+                H[k, k] = H[k + 6, k + 6] = HELD**-2
             if gate == 0:
                 if not judged:
                     weak, judged = weak_projector(H, xyz, model[ROW_WEIGHT], model[ROW_TILT]), True
@@ -259,7 +260,7 @@ def _align(
             velocity[k] += step[6 + k]
         if settled:
             break
-    so_far = log(compose(invert(guess), T))
+    so_far = between(guess, T)
     for i in range(6):  # what the weak directions gained is noise
         departure[i] = so_far[i]
         for j in range(6):

@@ -54,7 +54,7 @@ def transform(T: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def separation(T_a: np.ndarray, T_b: np.ndarray) -> tuple[float, float]:
     """Metres and radians between two poses."""
-    step = log(compose(invert(np.ascontiguousarray(T_a, float)), np.ascontiguousarray(T_b, float)))
+    step = between(np.ascontiguousarray(T_a, float), np.ascontiguousarray(T_b, float)).tolist()
     return math.hypot(*step[:3]), math.hypot(*step[3:])
 
 
@@ -141,3 +141,9 @@ def log(T: np.ndarray) -> np.ndarray:
     for k in range(3):
         step[k], step[3 + k] = row[k], share * row[3 + k]
     return step
+
+
+@kernel
+def between(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:
+    """The step from one pose to another, in the first one's frame."""
+    return log(compose(invert(T_a), T_b))

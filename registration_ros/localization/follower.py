@@ -97,14 +97,14 @@ class Follower:
             self._trust(tracker, scan)
             return True
         if self.doubt is None:
-            self._seek(step, CONTINUITY - step.surprise - CERTAIN * unseen, tracker.uncertainty()[1])
+            self._seek(step, CONTINUITY - step.surprise - CERTAIN * unseen, tracker.deviation)
         self.doubt = (
             Doubt(scan.stamp_ns, 1, reason) if self.doubt is None else self.doubt._replace(scans=self.doubt.scans + 1)
         )
         return False
 
     def _too_vague(self, tracker: Tracker) -> str:
-        (covariance, deviation), limit = tracker.uncertainty(), self.settings.max_deviation
+        covariance, deviation, limit = tracker.covariance, tracker.deviation, self.settings.max_deviation
         if not deviation <= limit:
             return f"too long without a fix: the position may be {deviation:.2f} m off"
         if 2 * math.sqrt(covariance[5, 5]) > limit / _HEADING_LEVER:

@@ -13,6 +13,7 @@ import numpy as np
 from registration_ros.config.settings import Settings, parse_box
 from registration_ros.fitting.plane_model import TIME
 from registration_ros.geometry.se3 import separation
+from registration_ros.jit import kernel
 from registration_ros.localization.cadence import Cadence, Order
 from registration_ros.localization.calibration import Calibration
 from registration_ros.localization.faults import Faults
@@ -25,7 +26,6 @@ _NO_BOXES = np.zeros((0, 18))
 _SILENCE_NS = 10**9
 _MOST_HELD = 200
 _STIRRED = 0.02  # metres or radians
-_GLANCE = 64  # points, an even sample of a cloud
 Source = tuple[str, str]  # a topic, and a frame, since sensors may share a topic
 
 
@@ -106,7 +106,9 @@ class Intake:
         if not math.isfinite(first + last):
             reason = "its point times are not numbers; check the driver's time field"
             return self.skip(cloud.stamp_ns, self._faults.note("bad_cloud", reason))
-        if len(cloud.points) and not cloud.points[:_GLANCE, 2].any():  # a 2D scanner's, published as a cloud
+        if (
+            not cloud.flat and len(cloud.points) and not (cloud.points[0, 2] or cloud.points[:, 2].any())
+        ):  # a 2D scanner's, published as a cloud
             cloud = cloud._replace(flat=True)
         if cloud.flat and self._calibration.rays_reversed:
             cloud = cloud._replace(points=cloud.points.copy())
@@ -200,7 +202,7 @@ class Intake:
     def _is_frozen(self, sweep: Sweep, source: Source) -> bool:
         """A simulator with no noise repeats its cloud too, but only while the vehicle stands still."""
         first = self._latest.get(source)
-        if first is None or first.cloud.points[:_GLANCE, :3].tobytes() != sweep.cloud.points[:_GLANCE, :3].tobytes():
+        if first is None or not _are_equal(first.cloud.points, sweep.cloud.points):
             self._latest[source] = sweep
             return False
         if first.T_odom_base is None or sweep.T_odom_base is None:
@@ -235,3 +237,13 @@ class Intake:
         others = [other for other in self._companions.values() if abs(other.instant_ns - instant_ns) < PATIENCE_NS // 2]
         self._companions.clear()
         return [sweep, *others]
+
+
+@kernel
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """As far as the shorter sample goes, and whatever the points' times."""
+    for i in range(min(len(first), len(second))):
+        for k in range(TIME):
+            if first[i, k] != second[i, k]:
+                return False
+    return len(first) > 0 and len(second) > 0

@@ -8,7 +8,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.fitting.field import Field
 from registration_ros.fitting.likelihood import EVERYWHERE
 from registration_ros.fitting.plane_model import RANGE
-from registration_ros.fitting.surface_icp import deskewed
+from registration_ros.fitting.surface_icp import HELD, deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.prior_map import NearField
@@ -32,7 +32,7 @@ def local_resolution(ranges: np.ndarray, flat: bool, settings: Settings) -> floa
 class LocalMap:
     """Forgets what has been out of sight for a while, so that a pose never meets its own drift."""
 
-    extent = EVERYWHERE
+    extent, growing, thickness = EVERYWHERE, True, 0.0
 
     def __init__(self, size: float, flat: bool) -> None:
         self.surface, self._near = Surface.empty(size, flat), NearField()
@@ -70,7 +70,7 @@ class Odometer:
     def __init__(self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool) -> None:
         self.map = LocalMap(local_resolution(scan.points[:, RANGE], flat, settings), flat)
         self.map.add(scan, T_map_base, np.zeros(6))
-        self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) * 1e10)
+        self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) / HELD)
 
     def step(self, scan: Scan, periods: float) -> Step:
         first, T_map_first = self.tracker.last, self.tracker.motion.T_map_base

@@ -13,6 +13,7 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.fitting.plane_model import RANGE
 from registration_ros.geometry import se3
 from registration_ros.localization.belief import CLICK, Belief, Hint, is_same_place
 from registration_ros.localization.calibration import Calibration
@@ -218,9 +219,7 @@ class Localizer:
 
     def _localize(self, sweeps: list[Sweep]) -> Estimate:
         scan, size = self._prepare(sweeps)
-        if len(scan.points) < _FEWEST_POINTS or (
-            scan.points[:_FEWEST_POINTS, -1].max() < _COVER * size and self._covered(scan)
-        ):
+        if len(scan.points) < _FEWEST_POINTS or self._is_covered(scan, size):
             return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", _BLIND)))
         self._faults.clear("blind")
         periods = (scan.stamp_ns - self._last_ns) / max(self._intake.period_ns, 1) if self._intake.period_ns else 1.0
@@ -237,10 +236,11 @@ class Localizer:
             self.observer(estimate, follower.carried, follower.odometer)
         return estimate
 
-    def _covered(self, scan: Scan) -> bool:
+    def _is_covered(self, scan: Scan, size: float) -> bool:
         """All that it sees is close by, where a moment ago it saw far."""
         tracker = self._follower.tracker
-        return tracker is not None and scan.points[:, -1].max() < tracker.motion.lever / 2
+        near = min(_COVER * size, tracker.motion.lever / 2) if tracker else 0.0
+        return bool(scan.points[0, RANGE] < near and scan.points[:, RANGE].max() < near)
 
     def _follow(self, scan: Scan, periods: float) -> State:
         follower = self._follower
@@ -252,8 +252,8 @@ class Localizer:
         state = follower.step(scan, periods)
         if watched and before and watched.last is not before:
             if self._self_calibrating:
-                self._calibration.observe(before.scan, watched.last, watched)
-            self._intake.moving = bool(np.abs(watched.last.motion).max() > watched.world.surface.size / 2)
+                self._calibration.observe(before.scan, watched)
+            self._intake.moving = math.hypot(*watched.last.motion.tolist()) > watched.world.surface.size / 2
         if follower.refuted:
             self.T_map_odom = None
         if self._next is not None:
@@ -349,7 +349,7 @@ class Localizer:
         if fit.weak:
             support = guess.source if guess else "odometry"
             state, reason = State.DEGRADED, f"the scene does not fix {', '.join(fit.weak)}; following {support}"
-        covariance, deviation = tracker.uncertainty(self._calibration.doubt(twist))
+        covariance, deviation = tracker.uncertainty(*self._calibration.doubt(*twist[::5].tolist()))
         pose, figures = (T_map_base, T_odom_base, covariance, twist), (fit.fitness, fit.rmse, fit.iterations, deviation)
         return Estimate(
             scan.stamp_ns + self._calibration.stamp_offset_ns, state, reason, *pose, *figures, math.nan, points

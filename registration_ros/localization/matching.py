@@ -9,13 +9,15 @@ import numpy as np
 
 from registration_ros.fitting.field import MOST_POINTS, PEAK, TILE, Field
 from registration_ros.fitting.likelihood import Evidence, Extent, Regions, assess
-from registration_ros.fitting.observability import YAW, weak_axes
-from registration_ros.fitting.surface_icp import Fit, align, deskewed
+from registration_ros.fitting.observability import YAW, X, weak_axes
+from registration_ros.fitting.plane_model import TIME
+from registration_ros.fitting.surface_icp import HELD, Fit, align, deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel
-from registration_ros.localization.motion import GATE, Prediction, innovation, level_covariance
+from registration_ros.localization.motion import GATE, Prediction, level_covariance
 
+BY_CHANCE = 0.2  # share of a scan that may lie on the map at any pose
 _INDEPENDENT = 40  # points that a window's sample counts as
 _LEAST_TURN, _MOST_TILES = 0.35, 4  # of a window: radians each way, and tiles across
 _TAIL = 2.5  # the power by which a Student-t prior with two degrees of freedom falls off, in three dimensions
@@ -28,6 +30,8 @@ class World(Protocol):
     """A prior map, or a local one."""
 
     surface: Surface
+    growing: bool
+    thickness: float  # of a grid's walls, somewhere inside which the true surface lies
 
     @property
     def walls(self) -> np.ndarray: ...
@@ -46,11 +50,6 @@ class Match(NamedTuple):
     def T_map_base(self) -> np.ndarray:
         return self.evidence.fit.T_target_source
 
-    @property
-    def innovation(self) -> float:
-        """Squared deviations from the prediction."""
-        return innovation(self.guess.T_map_base, level_covariance(self.guess.covariance, 0.0, 0.0), self.T_map_base)
-
 
 class Matcher(NamedTuple):
     """One scan against one map."""
@@ -62,6 +61,12 @@ class Matcher(NamedTuple):
     lever: float
     noise: np.ndarray
     depth: float
+
+    @classmethod
+    def of(
+        cls, world: World, points: np.ndarray, guess: Prediction, lever: float, noise: np.ndarray, depth: float
+    ) -> Matcher:
+        return cls(world, points, Regions.of(points, world.surface), [guess], lever, noise, depth)
 
     def fit(self, guess: Prediction, start: np.ndarray | None = None) -> Match:
         """From the guess, or from a `start` that is good to a cell of the field."""
@@ -78,7 +83,7 @@ class Matcher(NamedTuple):
 
     def unfitted(self, guess: Prediction) -> Match:
         """The prediction as it stands, with no say for the scan."""
-        prior = guess.prior._replace(covariance=np.eye(12) * 1e-14)
+        prior = guess.prior._replace(covariance=np.eye(12) * HELD**2)
         fit = align(self.world.surface, self.points, guess.T_map_base, 0.0, prior, self.noise, self.depth)
         nothing, everything = np.zeros((6, 6)), np.eye(6)
         fit = fit._replace(information=nothing, bias=nothing, unfixed=everything, weak=weak_axes(everything))
@@ -90,16 +95,32 @@ class Matcher(NamedTuple):
     def log_prior(self, T_map_base: np.ndarray, density: bool = True) -> float:
         """By the predictor that bears the pose best. It is 0 at a prediction, unless as a `density` that is vaguer
         than the map."""
-        sharpness = [self._sharpness(guess) for guess in self.guesses]
-        return max(
-            height * density + log_student(innovation(guess.T_map_base, level, T_map_base))
-            for guess, (level, height) in zip(self.guesses, sharpness, strict=True)
+        return max(self._log_prior(guess, T_map_base, density) for guess in self.guesses)
+
+    def _log_prior(self, guess: Prediction, T_map_base: np.ndarray, density: bool = True) -> float:
+        size = self.world.surface.size / 2
+        return log_student(guess.innovation(T_map_base, size, size / self.lever)) + (
+            density and self._sharpness(guess)[1]
         )
 
     def _sharpness(self, guess: Prediction) -> tuple[np.ndarray, float]:
         size = self.world.surface.size / 2
         level = level_covariance(guess.covariance, size, size / self.lever)
         return level, -math.log(level[0, 0] * level[1, 1] * level[2, 2] * self.lever**2 / size**6) / 2
+
+    def odds_of_reversed_rays(self, guess: Prediction, fit: Fit, deskewed_by: np.ndarray) -> float:
+        """The log odds that the rays were measured in the opposite order. 0 unless the vehicle was moving."""
+        speed = abs(deskewed_by[X]) + abs(deskewed_by[YAW]) * self.lever
+        if speed * abs(self.points[:TILE, TIME]).max() < self.world.surface.size / 2:
+            return 0.0
+        rigid = guess.prior.covariance * np.repeat([1, 0], 6) + np.eye(12) * HELD
+        reversed_, listed = (
+            self.fit(
+                guess._replace(prior=guess.prior._replace(covariance=rigid, velocity=velocity)), fit.T_target_source
+            )
+            for velocity in (-2 * deskewed_by, 0 * deskewed_by)
+        )
+        return reversed_.evidence.log_odds(listed.evidence)
 
     def odds(self, rival: Match, match: Match) -> float:
         """By the scan alone. A moment after the last fit, goods are as good as walls."""
@@ -131,7 +152,9 @@ class Matcher(NamedTuple):
             peaks.append(field.moved(match.T_map_base, x - middle, y - middle, turns[turn]))
         for peak in peaks:
             if self.apart(peak, match.T_map_base) > field.cell / 2:
-                rival = self.fit(max(self.guesses, key=lambda one: self._replace(guesses=[one]).log_prior(peak)), peak)
+                rival = self.fit(max(self.guesses, key=lambda one: self._log_prior(one, peak)), peak)
+                if rival.evidence.share < 2 * BY_CHANCE:  # among so many poses, some fit this well
+                    continue
                 gained = max(credit + self.odds(rival, match) - _DRIFT, 0.0)
                 match = self.better(match, rival, credit * (gained > credit))
         if match.evidence.fit.weak:
@@ -159,7 +182,7 @@ class Matcher(NamedTuple):
         peaks = []
         for guess in self.guesses:
             level, height = self._sharpness(guess)
-            miss = se3.log(se3.compose(se3.invert(guess.T_map_base), T))[[0, 1, YAW]]
+            miss = se3.between(guess.T_map_base, T)[[0, 1, YAW]]
             top, x, y, turn = _highest(nats, turns, steps, miss, level)
             peaks.append((top + height, x, y, turn))
         return field.moved(T, *max(peaks)[1:])

@@ -14,7 +14,7 @@ import numpy as np
 
 from registration_ros.fitting.observability import YAW, X, Y
 from registration_ros.fitting.surface_icp import Fit, Prior
-from registration_ros.geometry.se3 import compose, exp, invert, log
+from registration_ros.geometry.se3 import between, compose, exp, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, kernel, whole
 from registration_ros.localization.scan import FASTEST, Scan
@@ -39,6 +39,10 @@ class Prediction(NamedTuple):
     noise: np.ndarray  # the variances that this step adds
     spread: float  # how far off it may leave a point, in metres
     source: str  # odometry, momentum or the last scans
+
+    def innovation(self, T_map_base: np.ndarray, metres: float = 0.0, radians: float = 0.0) -> float:
+        """Squared deviations, with the prediction made so much vaguer."""
+        return _innovation(self.T_map_base, self.covariance, T_map_base, metres, radians)
 
 
 class Motion(NamedTuple):
@@ -107,40 +111,29 @@ class Motion(NamedTuple):
         )
         return Prediction(T, covariance, Prior(belief, velocity, planar, self.correlation), noise, spread, source)
 
-    def corrected(self, scan: Scan, guesses: list[Prediction], guess: Prediction, fit: Fit) -> Motion:
-        """After a fit that began with `guess`, which is one of the `guesses`."""
-        seconds, T, by_wheels = self.seconds_to(scan), fit.T_target_source, guess.source == "odometry"
-        misses = {"odometry": self.wheel_misses, "momentum": self.momentum_misses}
-        for one in guesses:
-            if one.source in misses and not fit.weak and self.twist_seconds:
-                misses[one.source] = _learned(misses[one.source], one.T_map_base, one.covariance, T, seconds)
-        covariance, errors, twist = _correct(
-            self.T_map_base, guess.T_map_base, guess.covariance, T, fit.information, fit.unfixed, self.wheel_errors
+    def corrected(self, scan: Scan, wheels: Prediction | None, guess: Prediction, fit: Fit) -> Motion:
+        """After a fit that began with `guess`. The wheels' noise is learned even while they are not believed."""
+        seconds, T, learning = self.seconds_to(scan), fit.T_target_source, bool(self.twist_seconds) and not fit.weak
+        wheel_misses, twist_seconds, slipped = self.wheel_misses, self.twist_seconds / 2 + seconds, 0.0
+        if wheels and learning:
+            wheel_misses = _learned(wheel_misses, between(wheels.T_map_base, T), wheels.noise, seconds)
+        covariance, errors = _correct(
+            guess.T_map_base, guess.covariance, T, fit.information, fit.unfixed, self.wheel_errors
         )
-        # Stamps jitter, so the speed is a mean over a few scans. A turn begins too suddenly for that.
-        twist, twist_seconds, slipped = twist / seconds, self.twist_seconds / 2 + seconds, 0.0
-        gain = twist[X] - self.twist[X]
-        twist[:3] += (self.twist[:3] - twist[:3]) * (1 - seconds / twist_seconds)
+        twist, momentum_misses, gain = _speed(
+            self.T_map_base, T, self.twist, self.momentum_misses, seconds, twist_seconds, learning
+        )
         # A wheel that changes speed faster than a vehicle can is slipping. Where the scene cannot tell, all the way
         # that it gains on the earlier speed is in doubt.
-        unseen = by_wheels and "x" in fit.weak and self.twist_seconds
+        unseen = guess is wheels and "x" in fit.weak and self.twist_seconds
         if unseen and abs(gain) > _HARDEST_ACCELERATION * twist_seconds + math.sqrt(GATE * guess.noise[X]) / seconds:
             slipped, twist[X] = self.slipped + abs(gain) * seconds, self.twist[X]
             covariance[X, X] += slipped**2 - self.slipped**2
-        return Motion(
-            scan,
-            T,
-            covariance,
-            self.lever,
-            twist,
-            twist_seconds,
-            errors,
-            misses["odometry"],
-            misses["momentum"],
-            self.correlation + _LEARNING * (_CORRELATION * min(max(fit.correlation, 0.5), GATE) - self.correlation),
-            self.coasted + seconds if fit.weak and guess.source == "momentum" else 0.0,
-            slipped,
-        )
+        correlation = _CORRELATION * min(max(fit.correlation, 1 / 2), GATE)
+        correlation = self.correlation + _LEARNING * (correlation - self.correlation)
+        coasted = self.coasted + seconds if fit.weak and guess.source == "momentum" else 0.0
+        learned = errors, wheel_misses, momentum_misses, correlation
+        return Motion(scan, T, covariance, self.lever, twist, twist_seconds, *learned, coasted, slipped)
 
 
 @kernel
@@ -155,9 +148,9 @@ def level_covariance(covariance: np.ndarray, metres: float, radians: float) -> n
 
 
 @kernel
-def innovation(T_predicted: np.ndarray, level: np.ndarray, T_fitted: np.ndarray) -> float:
-    """The squared Mahalanobis distance of a pose from a prediction with that `level_covariance`."""
-    miss, stiffness, total = log(compose(invert(T_predicted), T_fitted)), inverse(level), 0.0
+def _innovation(T_predicted: np.ndarray, covariance: np.ndarray, T: np.ndarray, metres: float, radians: float) -> float:
+    """The squared Mahalanobis distance of a pose from a prediction, by its `level_covariance`."""
+    miss, stiffness, total = between(T_predicted, T), inverse(level_covariance(covariance, metres, radians)), 0.0
     miss[2] = miss[YAW]
     for i in range(3):
         for j in range(3):
@@ -166,12 +159,14 @@ def innovation(T_predicted: np.ndarray, level: np.ndarray, T_fitted: np.ndarray)
 
 
 @kernel
-def in_map_axes(T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, float]:
-    """The pose's 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse."""
+def in_map_axes(
+    T_map_base: np.ndarray, covariance: np.ndarray, bias: np.ndarray, more: tuple[float, ...]
+) -> tuple[np.ndarray, float]:
+    """The pose's 6 x 6 covariance, and the long half-axis of its 95 % horizontal ellipse. `more` are variances."""
     turn, C = np.zeros((6, 6)), corner(covariance, whole(0), whole(6))
     for i in range(6):
         for j in range(6):
-            C[i, j] += bias[i, j]
+            C[i, j] += bias[i, j] + more[i] * (i == j)
     for i in range(3):
         for j in range(3):
             turn[i, j] = turn[3 + i, 3 + j] = T_map_base[i, j]
@@ -190,7 +185,7 @@ def _roll(
     seconds: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The corrected step, its slopes by the wheels' errors, its noise, and the velocity that deskewing missed."""
-    step, slopes = log(compose(invert(T_odom_before), T_odom_now)), np.zeros((6, 3))
+    step, slopes = between(T_odom_before, T_odom_now), np.zeros((6, 3))
     noise, velocity = np.zeros(6), np.zeros(6)
     turning = step[YAW] ** 2 > _WHEEL_DOUBT[1] * seconds**2  # a slower turn is noise, and would pass for a turn error
     slopes[X, 0], slopes[Y, 0], slopes[YAW, 1], slopes[YAW, 2] = step[X], step[Y], step[YAW] * turning, step[X]
@@ -241,12 +236,34 @@ def _propagate(
 
 
 @kernel
-def _learned(misses: np.ndarray, T_guess: np.ndarray, P: np.ndarray, T: np.ndarray, seconds: float) -> np.ndarray:
+def _learned(misses: np.ndarray, miss: np.ndarray, expected: np.ndarray, seconds: float) -> np.ndarray:
     """One miss teaches only so much, since it may be a slip."""
-    miss = log(compose(invert(T_guess), T))
+    learned = np.empty(6)
     for i in range(6):
-        miss[i] = misses[i] + _LEARNING * (min(miss[i] ** 2, P[i, i] / _LEARNING) / seconds - misses[i])
-    return miss
+        learned[i] = misses[i] + _LEARNING * (min(miss[i] ** 2, expected[i] / _LEARNING) / seconds - misses[i])
+    return learned
+
+
+@kernel
+def _speed(
+    T_before: np.ndarray,
+    T: np.ndarray,
+    twist: np.ndarray,
+    misses: np.ndarray,
+    seconds: float,
+    over: float,
+    learning: bool,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The new twist and misses, and the forward speed gained. Stamps jitter, so the speed is a mean `over` a few
+    scans. A turn begins too suddenly for that."""
+    new, miss, expected = between(T_before, T), np.empty(6), np.empty(6)
+    for k in range(6):
+        miss[k], expected[k] = (
+            new[k] - twist[k] * seconds,
+            misses[k] * seconds + (_USUAL_ACCELERATION / 2) ** 2 * seconds**4,
+        )
+        new[k] = twist[k] + miss[k] / (seconds if k > 2 else over)
+    return new, _learned(misses, miss, expected, seconds) if learning else misses, miss[X] / seconds
 
 
 @inner
@@ -285,17 +302,16 @@ def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tu
 
 @kernel
 def _correct(
-    T_before: np.ndarray,
     T_predicted: np.ndarray,
     covariance: np.ndarray,
     T_fitted: np.ndarray,
     information: np.ndarray,
     unfixed: np.ndarray,
     errors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The new covariance and wheel errors, and the step that was made."""
-    miss, P, errors = log(compose(invert(T_predicted), T_fitted)), covariance.copy(), errors.copy()
-    failed = innovation(T_predicted, level_covariance(covariance, 0.0, 0.0), T_fitted) > GATE
+) -> tuple[np.ndarray, np.ndarray]:
+    """The new covariance and wheel errors."""
+    miss, P, errors = between(T_predicted, T_fitted), covariance.copy(), errors.copy()
+    failed = _innovation(T_predicted, covariance, T_fitted, 0.0, 0.0) > GATE
     for i in range(6):
         for j in range(6):
             P[i, j] += failed * miss[i] * miss[j]
@@ -303,4 +319,4 @@ def _correct(
     for k in range(6):
         for i in range(3):
             errors[i] += (not failed) * gain[6 + i, k] * miss[k]
-    return P, errors, log(compose(invert(T_before), T_fitted))
+    return P, errors

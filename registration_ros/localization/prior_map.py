@@ -32,6 +32,8 @@ _FINEST, _COARSEST = 0.02, 0.1  # metres, unless the points are farther apart
 class PriorMap:
     """Everything in it is relative to `origin`, so that float32 keeps its millimetres."""
 
+    growing = False
+
     def __init__(self, surface: Surface, origin: np.ndarray, identity: str = "", thickness: float = 0.0) -> None:
         """`thickness` is that of a grid's walls, somewhere inside which the true surface lies."""
         self.surface, self.origin, self.identity, self.thickness = surface, origin, identity, thickness

@@ -11,7 +11,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.fitting.plane_model import RANGE, TIME
 from registration_ros.geometry import filters
 from registration_ros.geometry.cells import voxel_hash
-from registration_ros.geometry.se3 import compose, from_xyz_rpy, invert, log
+from registration_ros.geometry.se3 import between, compose, from_xyz_rpy, invert
 from registration_ros.jit import kernel, leaf, single, whole
 from registration_ros.localization.messages import Cloud
 
@@ -137,7 +137,7 @@ def _prepare(
     centre = compose(compose(T_lead_odom, T_odom_base[1]), T_base_sensor[1])
     end = compose(compose(T_lead_odom, T_odom_base[2]), T_base_sensor[2])
     per_half = 1 / half_span if half_span > 0 else 0.0
-    velocity, path = log(compose(invert(T_odom_base[0]), T_odom_base[2])), np.empty((3, 4, 3), np.float32)
+    velocity, path = between(T_odom_base[0], T_odom_base[2]), np.empty((3, 4, 3), np.float32)
     for k in range(6):
         velocity[k] *= per_half / 2
     for i in range(3):  # a parabola through the three poses follows a turn that begins or ends within the sweep

@@ -10,24 +10,20 @@ import numpy as np
 from registration_ros.config.settings import Settings
 from registration_ros.fitting.field import TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
-from registration_ros.fitting.observability import YAW, X
 from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, SENSOR, TIME, noise_bin
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.continuity import Continuity
-from registration_ros.localization.matching import Match, Matcher, World
+from registration_ros.localization.matching import BY_CHANCE, Match, Matcher, World
 from registration_ros.localization.motion import GATE, Motion, Prediction, in_map_axes
-from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 
 CERTAIN = 7.0  # log odds: a thousand to one
+LEARNING = 0.1  # the share of a running mean that one scan makes up
 _LOOK_EVERY = 0.5  # seconds
 _SAG = 0.85  # of the usual share on the map
-_BY_CHANCE = 0.2  # share of a scan that may lie on the map at any pose
 _NARROW = 0.8  # length of the mean ray, which is 0.64 over a half turn
-_LEARNING = 0.1
-_SHIFTS = np.diag([1.0, 1, 1, 0, 0, 0])
 _MEDIAN_ERROR = 0.55  # deviations
 
 
@@ -35,9 +31,9 @@ class Step(NamedTuple):
     """What came of one scan."""
 
     scan: Scan
-    guess: Prediction | None  # None for the first
+    guess: Prediction | None  # that the fit began with; None for the first scan
     evidence: Evidence
-    motion: np.ndarray  # since the last step, as `se3.log` has it
+    motion: np.ndarray  # since the last step, as `se3.between` has it
     surprise: float  # the log odds that the pose is wrong; if they are CERTAIN, the tracker has not taken it
 
     @property
@@ -51,10 +47,9 @@ class Tracker:
     ) -> None:
         """`information` is what is known of the guess, 6 x 6 in the base frame."""
         self.world, self.settings, surface = world, settings, world.surface
-        self._thickness = world.thickness if isinstance(world, PriorMap) else None
         self._flat, self._noise, self._depth = surface.flat or scan.flat, usual_noise(surface), 0.0
         points, prior = self._sample(scan), loose_prior(surface, self._flat or settings.planar)
-        if settings.planar and guess[2, 2] > math.cos(_LEARNING):  # stand level, at the height that the search found
+        if settings.planar and guess[2, 2] > math.cos(LEARNING):  # stand level, at the height that the search found
             x, y, z, _, _, yaw = se3.to_xyz_rpy(guess)
             guess = se3.from_xyz_rpy([x, y, z, 0, 0, yaw])
         information = information + np.linalg.inv(prior.covariance[:6, :6])
@@ -63,10 +58,93 @@ class Tracker:
         evidence = assess(surface, world.walls, world.extent, Regions.of(points, surface), fit)
         self.motion = Motion.at(scan, fit.T_target_source, np.linalg.inv(information + fit.information), _lever(points))
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
-        self._continuity, self._share = Continuity(surface.size, evidence), evidence.share
+        self.matcher: Matcher | None = None  # of the last step
+        self._continuity = Continuity(surface.size, evidence)
+        self._share, self._map_error = evidence.share, evidence.map_error
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
-        self._map_error = evidence.map_error / 2  # a fit averages some of it out
-        self._matcher: Matcher | None = None  # of the last step
+        self.covariance, self.deviation = self.uncertainty()
+
+    def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
+        """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
+        wheels, guess = self._predict(scan, carried)
+        matcher = Matcher.of(self.world, self._sample(scan), guess, self.motion.lever, self._noise, self._depth)
+        match = matcher.fit(guess)
+        motion, suspect = self._check(match, scan)
+        if suspect or match.evidence.fit.weak or self._credit or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9:
+            matcher, match = self._choose(matcher, match, wheels, scan, suspect)
+            motion = se3.between(self.motion.T_map_base, match.T_map_base)
+        step = Step(scan, match.guess, match.evidence, motion, self._judge(matcher, match, periods))
+        if step.surprise < CERTAIN:
+            self._accept(step, matcher, wheels, match.guess)
+        return step
+
+    def _predict(self, scan: Scan, carried: Step | None) -> tuple[Prediction | None, Prediction]:
+        """By the wheels, and by the predictor that has lately been the best."""
+        motion, planar = self.motion, self._flat or self.settings.planar
+        wheels = motion.by_wheels(scan, planar)
+        if carried and carried.guess and not (wheels and _is_narrow(scan.points)):
+            return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
+        if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
+            return wheels, wheels
+        return wheels, motion.by_momentum(scan, planar)
+
+    def _check(self, match: Match, scan: Scan) -> tuple[np.ndarray, bool]:
+        """The fit's step, and whether the score sags, the prediction was vague or failed, or momentum disagrees."""
+        motion, guess, near = self.motion, match.guess, 2 * self.world.surface.size
+        step = se3.between(motion.T_map_base, match.T_map_base)
+        x, y, *_, yaw = (step - motion.twist * motion.seconds_to(scan)).tolist()
+        failed = guess.spread > near or guess.innovation(match.T_map_base) > GATE
+        return step, failed or match.evidence.share < _SAG * self._share or math.hypot(
+            x, y, yaw * motion.lever / 2
+        ) > near
+
+    def _choose(
+        self, matcher: Matcher, first: Match, wheels: Prediction | None, scan: Scan, suspect: bool
+    ) -> tuple[Matcher, Match]:
+        """Among the predictors, the poses around them, and no fit at all."""
+        guess = first.guess
+        others = [wheels, self.motion.by_momentum(scan, guess.prior.planar)]
+        matcher = matcher._replace(guesses=[guess, *(one for one in others if one and one.source != guess.source)])
+        (match, self._credit), self._looked_ns = matcher.look_around(first, suspect, self._credit), scan.stamp_ns
+        self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
+        if match.evidence.share < BY_CHANCE or match.evidence.on < CERTAIN / 2:
+            return matcher, matcher.unfitted(guess)
+        # What moves gets into a local map. One truck can fill a narrow view, and then only the wheels can tell.
+        if self.world.growing and wheels and wheels.innovation(match.T_map_base) > GATE / 2 and _is_narrow(scan.points):
+            return matcher, matcher.better(match, matcher.unfitted(wheels), CERTAIN)
+        return matcher, match
+
+    def _judge(self, matcher: Matcher, match: Match, periods: float) -> float:
+        """The log odds that the pose is wrong."""
+        world, evidence = self.world, match.evidence
+        surprise = self._continuity.surprise(matcher.points, evidence, periods)
+        if len(matcher.guesses) > 1:  # wheels leap far more often than vehicles are carried, so this counts half
+            surprise -= matcher.log_prior(match.T_map_base, False) / 2
+        if evidence.share < 1 / 2 and not world.growing:  # a truck hides the map, but only a wrong pose sees through it
+            surprise += 2 * max(traced(world.surface, world.walls, matcher.points, evidence).beyond - evidence.on, 0)
+        return surprise if math.isfinite(match.T_map_base[0, 3] + match.T_map_base[0, 0]) else math.inf
+
+    def _accept(self, step: Step, matcher: Matcher, wheels: Prediction | None, guess: Prediction) -> None:
+        fit, size = step.fit, self.world.surface.size
+        self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
+        self.motion, self.last, self.matcher = self.motion.corrected(step.scan, wheels, guess, fit), step, matcher
+        contested = guess is not wheels or len(matcher.guesses) > 1
+        self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
+        self._share += LEARNING * (step.evidence.share - self._share)
+        self._map_error = max(step.evidence.map_error, self._map_error * (1 - LEARNING))
+        beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
+        self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), self.world.thickness / 2)
+        self.covariance, self.deviation = self.uncertainty()
+
+    def _sample(self, scan: Scan) -> np.ndarray:
+        """A local map is rough and has holes, so it takes more points to fit it as well."""
+        return scan.points[: self.settings.max_points * (1 + 2 * self.world.growing)]
+
+    def uncertainty(self, along: float = 0.0, across: float = 0.0, turn: float = 0.0) -> tuple[np.ndarray, float]:
+        """The covariance in the map's axes, and the deviation; with these variances added in the base frame."""
+        shift = self._map_error / 2  # a fit averages some of it out
+        more = shift + along, shift + across, shift, 0.0, 0.0, turn
+        return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias, more)
 
     def inherit(self, odometer: Tracker, earlier: Tracker | None) -> None:
         """Take over the speed that an odometer has found, and what an earlier tracker learned."""
@@ -74,113 +152,20 @@ class Tracker:
         self.motion = self.motion._replace(twist=moving.twist, twist_seconds=moving.twist_seconds)
         if earlier is not None:
             self._noise, self._depth, self._continuity.usual = earlier._noise, earlier._depth, earlier._continuity.usual
+            self.motion = self.motion._replace(wheel_misses=earlier.motion.wheel_misses)
 
     @property
     def tilt(self) -> float:
         """Between the pose's up and the odometry's. A sensor that TF has the wrong way up still fits the map."""
-        T_odom_base, up = self.motion.scan.T_odom_base, self.world.field_near(self.motion.T_map_base[:3, 3]).T_map_grid
-        if T_odom_base is None:
-            return 0.0
-        return math.acos(min(max(up[:3, 2] @ self.motion.T_map_base[:3, :3] @ T_odom_base[2, :3], -1), 1))
-
-    def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
-        """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
-        guesses = self._predict(scan, carried)
-        points = self._sample(scan)
-        regions = Regions.of(points, self.world.surface)
-        matcher = Matcher(self.world, points, regions, guesses, self.motion.lever, self._noise, self._depth)
-        match = matcher.fit(guesses[0])
-        match, looked = self._choose(matcher, match, scan)
-        surprise = self._judge(matcher, match, periods, looked)
-        step = se3.log(se3.compose(se3.invert(self.motion.T_map_base), match.T_map_base))
-        outcome = Step(scan, match.guess, match.evidence, step, surprise)
-        if surprise < CERTAIN:
-            self._accept(outcome, matcher, match)
-        return outcome
-
-    def _predict(self, scan: Scan, carried: Step | None) -> list[Prediction]:
-        motion, planar = self.motion, self._flat or self.settings.planar
-        guesses = [motion.by_momentum(scan, planar)]
-        if wheels := motion.by_wheels(scan, planar):
-            guesses.insert(self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY, wheels)
-        if carried and carried.guess:
-            guesses.insert(0, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit))
-        return guesses
-
-    def _choose(self, matcher: Matcher, match: Match, scan: Scan) -> tuple[Match, bool]:
-        """The local fit stands unless there is cause to look around. Also whether there was."""
-        first, size = match, self.world.surface.size
-        suspect = match.innovation > GATE or match.evidence.share < _SAG * self._share or match.guess.spread > 2 * size
-        suspect |= matcher.apart(matcher.guesses[-1].T_map_base, match.T_map_base) > 2 * size
-        looked = (
-            suspect
-            or bool(match.evidence.fit.weak or self._credit)
-            or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9
-        )
-        if looked:
-            (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
-        if match.evidence.share < _BY_CHANCE or match.evidence.on < CERTAIN / 2:
-            match = matcher.unfitted(first.guess)
-        elif self._thickness is None and first.guess.source == "odometry" and _may_be_dragged(matcher.points, match):
-            match = matcher.better(match, matcher.unfitted(first.guess), CERTAIN)
-        return match, looked
-
-    def _judge(self, matcher: Matcher, match: Match, periods: float, looked: bool) -> float:
-        surprise = self._continuity.surprise(matcher.points, match.evidence, periods)
-        evidence = match.evidence
-        if looked:  # wheels leap far more often than vehicles are carried, so a poor prediction counts half
-            surprise -= matcher.log_prior(match.T_map_base, False) / 2
-        if evidence.share < 1 / 2:  # a truck hides the map, but only a wrong pose sees through it
-            evidence = traced(self.world.surface, self.world.walls, matcher.points, evidence)
-            surprise += 2 * max(evidence.beyond - evidence.on, 0) * (self._thickness is not None)
-        return surprise if np.isfinite(match.T_map_base).all() else math.inf
-
-    def _accept(self, step: Step, matcher: Matcher, match: Match) -> None:
-        fit, size = step.fit, self.world.surface.size
-        self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
-        self.motion, self.last = self.motion.corrected(step.scan, matcher.guesses, match.guess, fit), step
-        self._matcher = matcher
-        if step.scan.stamp_ns == self._looked_ns:
-            self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
-        wheels = [guess for guess in matcher.guesses if guess.source == "odometry"]
-        self._wheels_failed = bool(wheels) and match._replace(guess=wheels[0]).innovation > GATE
-        self._map_error = max(step.evidence.map_error / 2, self._map_error * (1 - _LEARNING))
-        self._share += _LEARNING * (step.evidence.share - self._share)
-        beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
-        self._depth = min(max(self._depth + _LEARNING * beyond * size, 0.0), (self._thickness or 0.0) / 2)
-
-    def odds_of_reversed_rays(self) -> float:
-        """The log odds that the last scan's rays were measured in the opposite order. 0 unless it was moving."""
-        matcher, (guess, evidence) = self._matcher, self.last[1:3]
-        if matcher is None or guess is None:
-            return 0.0
-        twist = self.last.scan.deskewed_by
-        skew = (abs(twist[X]) + abs(twist[YAW]) * matcher.lever) * abs(matcher.points[:NOISE_BINS, TIME]).max()
-        if skew < self.world.surface.size / 2:
-            return 0.0
-        rigid = guess.prior.covariance * np.repeat([1, 0], 6) + np.eye(12) * 1e-10
-        reversed_, listed = (
-            matcher.fit(
-                guess._replace(prior=guess.prior._replace(covariance=rigid, velocity=velocity)),
-                evidence.fit.T_target_source,
-            )
-            for velocity in (-2 * twist, 0 * twist)
-        )
-        return reversed_.evidence.log_odds(listed.evidence)
-
-    def _sample(self, scan: Scan) -> np.ndarray:
-        """A local map is rough and has holes, so it takes more points to fit it as well."""
-        return scan.points[: self.settings.max_points * (3 if self._thickness is None else 1)]
-
-    def uncertainty(self, more: np.ndarray | float = 0.0) -> tuple[np.ndarray, float]:
-        """The covariance in the map's axes, and the deviation; with `more` added in the base frame."""
-        return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias + more + self._map_error * _SHIFTS)
+        T_map_base, T_odom_base = self.motion.T_map_base, self.motion.scan.T_odom_base
+        up = self.world.field_near(T_map_base[:3, 3]).T_map_grid[:3, 2] @ T_map_base[:3, :3]
+        return 0.0 if T_odom_base is None else math.acos(min(max(up @ T_odom_base[2, :3], -1), 1))
 
 
-def _may_be_dragged(points: np.ndarray, match: Match) -> bool:
-    """What moves gets into a local map. One truck can fill a narrow view, and then only the wheels can tell."""
-    rays = (points[:TILE, :TIME] - points[:TILE, SENSOR:RANGE]) / points[:TILE, RANGE:]
-    return match.innovation > GATE / 5 and bool(np.linalg.norm(rays.mean(axis=0)) > _NARROW)
+def _is_narrow(points: np.ndarray) -> bool:
+    """Whether the rays all point much the same way, as a camera's do."""
+    some = points[: 2 * TILE]
+    return bool(np.linalg.norm(np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)) > _NARROW)
 
 
 def _lever(points: np.ndarray) -> float:
@@ -191,13 +176,13 @@ def _lever(points: np.ndarray) -> float:
 def _learn_noise(noise: np.ndarray, points: np.ndarray, hits: np.ndarray, errors: np.ndarray, size: float) -> float:
     """Nudges the noise at each range until half of the errors there are within their median. Returns by what share
     the returns beyond their planes outnumber those short of them."""
-    counts, excess, beyond, some = np.zeros(NOISE_BINS), np.zeros(NOISE_BINS), 0.0, min(len(points), 512)
+    counts, excess, beyond, some = np.zeros(NOISE_BINS), np.zeros(NOISE_BINS), 0.0, min(len(points), 2 * TILE**2)
     for i in range(some):
         k, counted = noise_bin(points[i, RANGE]), hits[i] >= 0
         counts[k] += counted
         excess[k] += counted * (2 * (abs(errors[i]) > _MEDIAN_ERROR) - 1)
         beyond += np.sign(errors[i]) / some
     for k in range(NOISE_BINS):
-        nudged = noise[k] * (1 + 2 * _LEARNING * excess[k] / (counts[k] + NOISE_BINS))
-        noise[k] = min(max(nudged, size * _LEARNING / 2), size)
+        nudged = noise[k] * (1 + 2 * LEARNING * excess[k] / (counts[k] + NOISE_BINS))
+        noise[k] = min(max(nudged, size * LEARNING / 2), size)
     return beyond
