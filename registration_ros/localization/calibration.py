@@ -78,6 +78,8 @@ class Calibration:
         T[:3, 3] = sensor - T[:3, :3] @ sensor  # about the sensor
         self.T_base_turned = T = T if self.T_base_turned is None else self.T_base_turned @ T
         self.changes += 1
+        if abs(pitch_and_yaw[1]) > _STRETCH:  # the speeds that it has compared were not along the same axis
+            self._clock = _Clock()
         # The direction of travel shows neither a roll nor a shift, which a mount that is turned may have too.
         pitch, yaw = se3.to_xyz_rpy(T)[PITCH:]
         self._sway = min(math.hypot(pitch, yaw) * (1 + float(np.linalg.norm(sensor))) / 2, _MOST_SWAY)
@@ -122,7 +124,7 @@ class _Direction:
     def _agreed(self, angle: complex) -> tuple[float, float] | None:
         if self._angles:
             self._count += 1
-            change = min(abs(angle - self._angles[0]) / 2, 2 * self._noise)
+            change = min(abs(angle - self._angles[0]), 2 * self._noise)
             self._noise += max(LEARNING / 2, 1 / (self._count + 1)) * (change - self._noise)
         self._angles.appendleft(angle)
         count = len(self._angles)
@@ -156,6 +158,8 @@ class _Clock:
 
     def add(self, seen: list[float], rolled: list[float], seconds: float, offset: float) -> float:
         """By how much the offset in use should change."""
+        if seen[X] * rolled[X] < -(_LEAST_OFFSET**2):
+            self.interrupt()
         self._steps.append((seen[X], seen[YAW], rolled[X], rolled[YAW], seconds))
         if len(self._steps) <= 2:
             return 0.0
@@ -173,7 +177,7 @@ class _Clock:
 
 @kernel
 def _fit_clock(steps: np.ndarray, offset: float, sums: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
-    """Adds all steps but the first and last to each line's normal equations. Gives the offset and its standard error."""
+    """Adds all steps but the outer two to each line's normal equations. Gives the offset and its standard error."""
     information, weighted = _USUAL_OFFSET**-2, 0.0
     for k in range(2):
         seen, rolled, S = steps[1:-1, k].sum(), steps[1:-1, 2 + k].sum(), sums[k]

@@ -19,7 +19,7 @@ from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 PATIENCE, PATIENCE_SCANS = 0.5, 3  # seconds and scans of doubt, both of which must pass before the state changes
 _UNSEEN = 1.0  # seconds in which a vehicle can be moved
 _THIN, _AMPLE = 0.35, 0.5  # shares on the prior map, at which an odometer starts and stops
-_HEADING_LEVER = 6.0  # metres ahead, where an error in heading must stay within max_deviation too
+_HEADING_LEVER = 4.5  # metres ahead, where an error in heading must stay within max_deviation too
 
 
 class Doubt(NamedTuple):
@@ -104,7 +104,7 @@ class Follower:
         return False
 
     def _too_vague(self, tracker: Tracker) -> str:
-        covariance, deviation, limit = tracker.covariance, tracker.deviation, self.settings.max_deviation
+        covariance, deviation, limit = tracker.motion.covariance, tracker.deviation, self.settings.max_deviation
         if not deviation <= limit:
             return f"too long without a fix: the position may be {deviation:.2f} m off"
         if 2 * math.sqrt(covariance[5, 5]) > limit / _HEADING_LEVER:

@@ -9,7 +9,7 @@ import numpy as np
 
 from registration_ros.fitting.field import MOST_POINTS, PEAK, TILE, Field
 from registration_ros.fitting.likelihood import Evidence, Extent, Regions, assess
-from registration_ros.fitting.observability import YAW, X, weak_axes
+from registration_ros.fitting.observability import YAW, X, Y, weak_axes
 from registration_ros.fitting.plane_model import TIME
 from registration_ros.fitting.surface_icp import HELD, Fit, align, deskewed
 from registration_ros.geometry import se3
@@ -23,6 +23,7 @@ _LEAST_TURN, _MOST_TILES = 0.35, 4  # of a window: radians each way, and tiles a
 _TAIL = 2.5  # the power by which a Student-t prior with two degrees of freedom falls off, in three dimensions
 _SHARPNESS = 1.5  # nats that a region on the map is worth
 _DRIFT = 4.0  # nats by which a look-alike may lead in every scan, as where stock has moved
+_PEAKED = 0.015  # the most variance, in squares of a window's width; a flat score has a twelfth
 _WIDEST = 16  # cells that a fit can reach
 
 
@@ -153,7 +154,7 @@ class Matcher(NamedTuple):
         for peak in peaks:
             if self.apart(peak, match.T_map_base) > field.cell / 2:
                 rival = self.fit(max(self.guesses, key=lambda one: self._log_prior(one, peak)), peak)
-                if rival.evidence.share < 2 * BY_CHANCE:  # among so many poses, some fit this well
+                if rival.evidence.share < BY_CHANCE * (2 - self.world.growing):  # among so many poses, some do
                     continue
                 gained = max(credit + self.odds(rival, match) - _DRIFT, 0.0)
                 match = self.better(match, rival, credit * (gained > credit))
@@ -172,6 +173,7 @@ class Matcher(NamedTuple):
         variances = match.guess.covariance.diagonal()
         tiles = min(math.ceil(math.sqrt(GATE * max(variances[:2]) / 2) / (TILE * field.cell)), _MOST_TILES)
         turn, step = min(max(math.sqrt(GATE * variances[YAW]) / 2, _LEAST_TURN), math.pi / 2), field.cell / self.lever
+        step = min(step, _LEAST_TURN * 2 / TILE)
         turns = np.arange(-int(turn / step), int(turn / step) + 1) * step
         sums = field.window(points, match.T_map_base, turns, max(tiles, 1))
         return sums * np.float32(2 * _INDEPENDENT / PEAK / (len(points) + _INDEPENDENT)), turns
@@ -191,10 +193,10 @@ class Matcher(NamedTuple):
         """An axis that the planes leave open is weak only if the window's score is flat along it too: trunks and
         bushes have no planes, and fix a pose all the same."""
         fit, (mean, spread) = match.evidence.fit, _moments(nats, turns)
-        if max(spread[0, 0], spread[1, 1], spread[2, 2] * (self.lever / field.cell) ** 2) > 2:
+        if max(spread.diagonal() / np.array([len(nats[0]), len(nats[0]), np.ptp(turns)]) ** 2) > _PEAKED:
             return match
-        level, to_base = np.eye(6)[[0, 1, YAW]], _steps(field, match.T_map_base)
-        spread += np.diag([1, 1, (field.cell / self.lever) ** 2]) / 2**2
+        level, to_base = np.eye(6)[[X, Y, YAW]], _steps(field, match.T_map_base)
+        spread += np.diag([1, 1, turns[1] - turns[0]]) ** 2 / 2**2
         rows = level @ fit.unfixed
         information = rows.T @ np.linalg.inv(to_base @ spread @ to_base.T) @ rows
         believed = np.linalg.inv(match.guess.covariance[:6, :6]) + fit.information

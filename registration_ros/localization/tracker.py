@@ -62,7 +62,7 @@ class Tracker:
         self._continuity = Continuity(surface.size, evidence)
         self._share, self._map_error = evidence.share, evidence.map_error
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
-        self.covariance, self.deviation = self.uncertainty()
+        self.deviation = self.uncertainty()[1]
 
     def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
         """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
@@ -134,7 +134,7 @@ class Tracker:
         self._map_error = max(step.evidence.map_error, self._map_error * (1 - LEARNING))
         beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
         self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), self.world.thickness / 2)
-        self.covariance, self.deviation = self.uncertainty()
+        self.deviation = self.uncertainty()[1]
 
     def _sample(self, scan: Scan) -> np.ndarray:
         """A local map is rough and has holes, so it takes more points to fit it as well."""
