@@ -19,7 +19,7 @@ _RESTOCKED = 3.0  # goods on the map for each region off it, that even another s
 _UNKNOWN = 0.1  # what a region in unmapped space counts against a place
 _PLAUSIBLE = 0.35  # share on the map
 _ABOVE_TRAFFIC = 2.7  # metres
-_STOREY = 2.0  # metres
+STOREY = 2.0  # metres
 _SAME_METRES, _SAME_CELLS, _SAME_RADIANS = 0.45, 7, 0.08
 
 
@@ -36,7 +36,7 @@ class Hint(NamedTuple):
         return 10 * self.spread
 
     def covers(self, T: np.ndarray) -> bool:
-        storey = not self.has_height or abs(T[2, 3] - self.T_map_base[2, 3]) < _STOREY
+        storey = not self.has_height or abs(T[2, 3] - self.T_map_base[2, 3]) < STOREY
         return storey and self._miss(T) < self.reach
 
     def odds_for(self, T: np.ndarray) -> float:
@@ -99,7 +99,11 @@ def _contradictions(prior: PriorMap, query: np.ndarray, place: Evidence) -> floa
     """Regions that were seen through a wall, or that stand too tall for traffic where the map has nothing near."""
     fit = place.fit
     rows = prior.field.upright(query, fit.T_target_source)
-    rows = rows[(place.kinds[rows] == SHORT) & (query[rows, 2] > _ABOVE_TRAFFIC)]
+    tall = query[rows, 2] > _ABOVE_TRAFFIC
+    unknown = place.regions.weights[
+        (place.kinds == UNMAPPED) & (query[:, 2] < _ABOVE_TRAFFIC)
+    ].sum()  # roofs are cut off
+    rows = rows[(place.kinds[rows] == SHORT) & tall]
     strays = rows[prior.surface.nearest(fit.placed[:, rows].T, 2) < 0]
     counts = np.unique(place.regions.labels[strays], return_counts=True)[1]  # a lone point is dust
-    return float(place.totals[BEYOND_WALL] + _UNKNOWN * place.totals[UNMAPPED] + np.sum(1 - 1 / counts))
+    return float(place.totals[BEYOND_WALL] + _UNKNOWN * unknown + np.sum(1 - 1 / counts))

@@ -124,8 +124,8 @@ class _Direction:
     def _agreed(self, angle: complex) -> tuple[float, float] | None:
         if self._angles:
             self._count += 1
-            change = min(abs(angle - self._angles[0]), 2 * self._noise)
-            self._noise += max(LEARNING / 2, 1 / (self._count + 1)) * (change - self._noise)
+            change = min(abs(angle - self._angles[0]), _SIGMAS * self._noise)
+            self._noise += 1 / min(self._count + 1, _KEPT) * (change - self._noise)
         self._angles.appendleft(angle)
         count = len(self._angles)
         while count > 2:

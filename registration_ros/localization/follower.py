@@ -11,6 +11,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.localization.belief import CONTINUITY, Hint
 from registration_ros.localization.estimate import State
 from registration_ros.localization.local_map import Odometer
+from registration_ros.localization.matching import World
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.relocalizer import Found, Relocalizer, Submit
 from registration_ros.localization.scan import Scan
@@ -47,6 +48,11 @@ class Follower:
         self.found_by: Relocalizer | None = None
         self._home: Odometer | None = None  # with no prior map: the odometer whose frame is the map's
 
+    @property
+    def world(self) -> World | None:
+        """The map that poses are in."""
+        return self._home.map if self._home else self.prior
+
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         for tracker in filter(None, (self.tracker, self.odometer.tracker if self.odometer else None)):
@@ -72,21 +78,21 @@ class Follower:
 
     def _odometer_step(self, scan: Scan) -> Step:
         if self.carried is None:
-            self.odometer = Odometer(self.settings, scan, np.eye(4), scan.flat or bool(self.prior and self.prior.flat))
+            self.odometer = Odometer(self.settings, scan, np.eye(4), bool(self.world and self.world.surface.flat))
             self.carried = self.odometer.tracker.last
         return self.carried
 
     def _begin(self, scan: Scan) -> State:
         T = np.eye(4) if self.hint is None else self.hint.T_map_base.copy()
         self.origin, T[:3, 3], self.hint = T[:3, 3].copy(), 0, None
-        self.odometer = self._home = Odometer(self.settings, scan, T, scan.flat)
+        self.odometer = self._home = Odometer(self.settings, scan, T, False)
         self.tracker, self.carried = self._home.tracker, self._home.tracker.last
         return State.TRACKING
 
     def _track(self, tracker: Tracker, scan: Scan, periods: float) -> bool:
         unseen = self.prior is not None and periods > PATIENCE_SCANS and tracker.motion.seconds_to(scan) > _UNSEEN
         if self._home is not None:
-            step = self._home.step(scan, periods)
+            step, tracker = self._home.step(scan, periods), self._home.tracker
         else:
             step = tracker.step(scan, periods, None if self.doubt else self.carried)
         self._surprise = step.surprise
@@ -161,9 +167,8 @@ class Follower:
         return State.WAITING if self.tracker else State.SEARCHING
 
     def _take(self, found: Found, scan: Scan, earlier: Tracker | None) -> bool:
-        world = self._home.map if self._home else self.prior
-        assert world is not None and self.odometer is not None
-        tracker = Tracker(world, self.settings, scan, found.T_map_base, found.information)
+        assert self.world is not None and self.odometer is not None
+        tracker = Tracker(self.world, self.settings, scan, found.T_map_base, found.information)
         tracker.inherit(self.odometer.tracker, earlier)
         if self._too_vague(tracker) or tracker.tilt > STEEPEST_TILT:
             self.tilt = tracker.tilt

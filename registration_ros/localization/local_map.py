@@ -11,6 +11,7 @@ from registration_ros.fitting.plane_model import RANGE
 from registration_ros.fitting.surface_icp import HELD, deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
+from registration_ros.localization.matching import BY_CHANCE
 from registration_ros.localization.prior_map import NearField
 from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import CERTAIN, Step, Tracker
@@ -68,6 +69,12 @@ class Odometer:
     """Tracks a pose through a local map that it builds as it goes."""
 
     def __init__(self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool) -> None:
+        """The map is `flat` if the scans are flattened, whatever their sensor."""
+        self._flat = flat
+        self._begin(settings, scan, T_map_base)
+
+    def _begin(self, settings: Settings, scan: Scan, T_map_base: np.ndarray) -> None:
+        flat = self._flat or scan.flat
         self.map = LocalMap(local_resolution(scan.points[:, RANGE], flat, settings), flat)
         self.map.add(scan, T_map_base, np.zeros(6))
         self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) / HELD)
@@ -75,6 +82,9 @@ class Odometer:
     def step(self, scan: Scan, periods: float) -> Step:
         first, T_map_first = self.tracker.last, self.tracker.motion.T_map_base
         step = self.tracker.step(scan, periods)
+        if first.guess is None and len(first.scan.points) < BY_CHANCE * len(scan.points):  # as from a blocked view
+            self._begin(self.tracker.settings, scan, step.fit.T_target_source)
+            return self.tracker.last
         if step.surprise < CERTAIN:
             velocity = step.fit.velocity
             if first.guess is None and scan.T_odom_base is None:  # only now is the speed known, to deskew by

@@ -270,7 +270,7 @@ class Localizer:
     def _prepare(self, sweeps: list[Sweep]) -> tuple[Scan, float]:
         """The scan, and the cell size of the map that it is for."""
         follower, settings, flat = self._follower, self.settings, all(sweep.cloud.flat for sweep in sweeps)
-        if world := follower.prior or (follower.odometer and follower.odometer.map):
+        if world := follower.world:
             size, flat = world.surface.size, world.surface.flat
         else:
             size = local_resolution(np.linalg.norm(sweeps[0].cloud.points[:, :3], axis=1), flat, settings)

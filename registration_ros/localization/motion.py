@@ -129,7 +129,7 @@ class Motion(NamedTuple):
         if unseen and abs(gain) > _HARDEST_ACCELERATION * twist_seconds + math.sqrt(GATE * guess.noise[X]) / seconds:
             slipped, twist[X] = self.slipped + abs(gain) * seconds, self.twist[X]
             covariance[X, X] += slipped**2 - self.slipped**2
-        correlation = _CORRELATION * min(max(fit.correlation, 1 / 2), GATE)
+        correlation = _CORRELATION * min(max(fit.correlation / 2, 1 / 2), _CORRELATION)
         correlation = self.correlation + _LEARNING * (correlation - self.correlation)
         coasted = self.coasted + seconds if fit.weak and guess.source == "momentum" else 0.0
         learned = errors, wheel_misses, momentum_misses, correlation

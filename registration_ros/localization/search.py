@@ -14,7 +14,7 @@ from registration_ros.fitting.likelihood import Evidence, Regions, assess, trace
 from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxel_centroids
-from registration_ros.localization.belief import Belief, Hint, believe, is_same_place
+from registration_ros.localization.belief import STOREY, Belief, Hint, believe, is_same_place
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import CERTAIN
 from registration_ros.registration.fpfh import describe
@@ -56,6 +56,9 @@ class Search:
             T, floors = hint.T_map_base, self._floors_near(hint.T_map_base[:2, 3], hint.reach)
             near = [pose for pose in self._on_floors(self._tilt_of(T), floors) if hint.covers(pose)]
             guesses += self._screened(near[:_FINALISTS], _FINALISTS // 2) + [T] * (hint.has_height or prior.flat)
+        if not self.planar and base_height(self.query[:, :3], prior) > STOREY:
+            # With a sensor that TF has the wrong way up, the ceiling passes for a floor far below.
+            guesses += self._screened(self._on_floors(np.diag([1.0, -1, -1, 1]), prior.floors), _FINALISTS // 2)
         found = self._weighed(guesses)
         if not self.planar and not (found and found[0].share > (1 / 2 if self.level else _GOOD)):
             found = self._weighed([*_poses(found), *self._screened(self._by_features(), _FINALISTS)])

@@ -59,6 +59,7 @@ class Tracker:
         self.motion = Motion.at(scan, fit.T_target_source, np.linalg.inv(information + fit.information), _lever(points))
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
         self.matcher: Matcher | None = None  # of the last step
+        self._narrow = _is_narrow(points)
         self._continuity = Continuity(surface.size, evidence)
         self._share, self._map_error = evidence.share, evidence.map_error
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
@@ -73,6 +74,9 @@ class Tracker:
         if suspect or match.evidence.fit.weak or self._credit or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9:
             matcher, match = self._choose(matcher, match, wheels, scan, suspect)
             motion = se3.between(self.motion.T_map_base, match.T_map_base)
+        if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
+            match = matcher.unfitted(wheels)
+            motion = se3.between(self.motion.T_map_base, match.T_map_base)
         step = Step(scan, match.guess, match.evidence, motion, self._judge(matcher, match, periods))
         if step.surprise < CERTAIN:
             self._accept(step, matcher, wheels, match.guess)
@@ -82,7 +86,7 @@ class Tracker:
         """By the wheels, and by the predictor that has lately been the best."""
         motion, planar = self.motion, self._flat or self.settings.planar
         wheels = motion.by_wheels(scan, planar)
-        if carried and carried.guess and not (wheels and _is_narrow(scan.points)):
+        if carried and carried.guess and not (wheels and self._narrow):
             return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
             return wheels, wheels
@@ -106,13 +110,17 @@ class Tracker:
         others = [wheels, self.motion.by_momentum(scan, guess.prior.planar)]
         matcher = matcher._replace(guesses=[guess, *(one for one in others if one and one.source != guess.source)])
         (match, self._credit), self._looked_ns = matcher.look_around(first, suspect, self._credit), scan.stamp_ns
-        self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         if match.evidence.share < BY_CHANCE or match.evidence.on < CERTAIN / 2:
             return matcher, matcher.unfitted(guess)
-        # What moves gets into a local map. One truck can fill a narrow view, and then only the wheels can tell.
-        if self.world.growing and wheels and wheels.innovation(match.T_map_base) > GATE / 2 and _is_narrow(scan.points):
-            return matcher, matcher.better(match, matcher.unfitted(wheels), CERTAIN)
         return matcher, match
+
+    def _is_dragged(self, match: Match, wheels: Prediction, scan: Scan) -> bool:
+        """What moves gets into a local map, and one truck can fill a narrow view. Slip sets the wheels against the
+        fit too, but then momentum sides with the fit."""
+        momentum = self.motion.by_momentum(scan, wheels.prior.planar)
+        here, rolled, coasted, fitted = (one.T_map_base[:3, 3] for one in (self.motion, wheels, momentum, match))
+        tolerance = LEARNING * (math.dist(here, rolled) + self.world.surface.size)
+        return math.dist(fitted, rolled) > tolerance and 2 * math.dist(fitted, coasted) > math.dist(rolled, coasted)
 
     def _judge(self, matcher: Matcher, match: Match, periods: float) -> float:
         """The log odds that the pose is wrong."""
@@ -128,6 +136,9 @@ class Tracker:
         fit, size = step.fit, self.world.surface.size
         self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
         self.motion, self.last, self.matcher = self.motion.corrected(step.scan, wheels, guess, fit), step, matcher
+        if self._looked_ns == step.scan.stamp_ns:
+            self._narrow = self._narrow and _is_narrow(matcher.points)
+            self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1
         self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
         self._share += LEARNING * (step.evidence.share - self._share)
@@ -142,7 +153,7 @@ class Tracker:
 
     def uncertainty(self, along: float = 0.0, across: float = 0.0, turn: float = 0.0) -> tuple[np.ndarray, float]:
         """The covariance in the map's axes, and the deviation; with these variances added in the base frame."""
-        shift = self._map_error / 2  # a fit averages some of it out
+        shift = 0.0 if self.world.growing else self._map_error / 2  # a fit averages some of it out
         more = shift + along, shift + across, shift, 0.0, 0.0, turn
         return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias, more)
 

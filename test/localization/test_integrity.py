@@ -62,13 +62,19 @@ def test_slip_where_the_scene_cannot_tell_gives_no_wrong_pose(slip):
     assert outcome.score().wrong == 0
 
 
-@pytest.mark.parametrize("metres", [1.0, 2.4, 23.0, 47.0, 70.0])
+@pytest.mark.parametrize("metres", [23.0, 47.0, 70.0])
 def test_a_kidnapping_costs_trust_on_the_first_scan_and_the_place_is_found_again(metres):
     drive = Drive(HALL, 2.5, start=5.0, kidnaps=((1.0, metres),))
     outcome = run(started(drive), drive)
     assert outcome.between(1.0).estimates[0].state == "lost"
     assert outcome.score().wrong == 0
     outcome.between(2.0).assert_tracks()
+
+
+@pytest.mark.parametrize("metres", [0.3, 1.0, 2.4, 4.8])
+def test_a_short_kidnapping_gives_no_pose_in_the_next_bay(metres):
+    drive = Drive(HALL, 2.5, start=5.0, kidnaps=((1.0, metres),))
+    run(started(drive), drive).assert_tracks(coverage=0.9)
 
 
 @pytest.mark.parametrize("start", [7.0, 31.0, 55.0])
@@ -119,6 +125,7 @@ def test_a_wrong_hint_is_not_believed(where):
     outcome = run(localizer, AISLE, with_call(messages(AISLE), 0.5, lambda: localizer.set_initial_pose(hint)))
     assert outcome.score().wrong == 0
     outcome.between(1.5).assert_tracks()
+    assert ("hint_overruled" in outcome.faults) is (where != "origin")
 
 
 @pytest.mark.parametrize("pose", [np.zeros((4, 4)), np.full((4, 4), np.nan), np.eye(3), 2 * np.eye(4)])
@@ -191,18 +198,32 @@ def test_without_a_map_a_kidnapping_is_not_taken_for_a_place_already_seen(metres
     assert outcome.score().wrong == 0
 
 
-def test_an_initial_pose_clears_all_that_was_learned():
-    drive = Drive(HALL, 4, start=5.0, wheel_scale=1.05, slips=((1.0, 1.5),))
-    stamp_ns = drive.start_ns + 3 * 10**9
-    seasoned, fresh = started(drive), Localizer(Settings(), prior_of(HALL))
+def test_a_hint_that_says_nothing_new_restarts_nothing():
+    localizer = started(AISLE)
 
-    def after_the_click(localizer, stream):
-        stream = with_call(stream, 3.01, lambda: localizer.set_initial_pose(drive.truth_at(stamp_ns)))
-        return [one.T_map_base for one in run(localizer, drive, stream).between(3.0).trusted]
+    def stream():
+        for t, message in messages(AISLE):
+            yield t, lambda: localizer.set_initial_pose(np.eye(4))  # as Nav2's commander does at every tick
+            if t > 1:
+                yield t, lambda t=t: localizer.set_initial_pose(AISLE.truth_at(AISLE.start_ns + round(t * 1e9)))
+            yield t, message
 
-    expected = after_the_click(fresh, on_clouds(drive, lambda t, cloud: cloud if t >= 3 else None))
-    assert len(expected) == 10
-    assert np.array_equal(after_the_click(seasoned, messages(drive)), expected)
+    run(localizer, AISLE, stream()).assert_tracks()
+    assert localizer.searches == 1
+
+
+def test_the_origin_does_not_erase_the_hint_that_tells_twins_apart():
+    drive, prior = _twin_aisles()
+    localizer = started(drive, prior)
+    localizer.set_initial_pose(np.eye(4))
+    run(localizer, drive).assert_tracks()
+
+
+def test_a_hint_that_is_sent_over_and_over_is_taken_once():
+    localizer, hint = Localizer(Settings(), prior_of(HALL)), AISLE.truth_at(AISLE.start_ns)
+    stream = (pair for t, one in messages(AISLE) for pair in ((t, lambda: localizer.set_initial_pose(hint)), (t, one)))
+    run(localizer, AISLE, stream).assert_tracks()
+    assert localizer.searches == 1
 
 
 def test_a_saved_pose_does_not_decide_between_identical_aisles():

@@ -19,24 +19,27 @@ from registration_ros.simulation.drive import Drive
 
 @pytest.mark.parametrize("condition", ["tracking", "no map", "no mount"])
 def test_memory_is_flat(condition):
-    drive = Drive(HALL, 1, speed=0.0)
-    clouds = [message for _, message in messages(drive) if isinstance(message, Cloud)]
+    """The vehicle shuttles to and fro over 1.5 m."""
+    drive = Drive(HALL, 1.2, start=8.0)
+    clouds = [message.points * np.float32([1, 1, 1, 0]) for _, message in messages(drive) if isinstance(message, Cloud)]
+    poses = [drive.truth_at(drive.start_ns + k * 10**8 + 5 * 10**7) for k in range(len(clouds))]
     localizer = Localizer(Settings(), None if condition == "no map" else prior_of(HALL))
     for mount in drive.mounts() * (condition != "no mount"):
         localizer.add_transform(mount, static=True)
 
     def held_after(scans):
         for k in scans:
-            localizer.add_transform(Transform("odom", "base_link", (k + 1) * 10**8, (0, 0, 0, 0, 0, 0, 1.0)))
-            localizer.add_cloud(Cloud(k * 10**8, "lidar", clouds[k % 10].points[::3].copy()))
+            place = abs(k % 16 - 8)
+            localizer.add_transform(Transform("odom", "base_link", k * 10**8, se3.to_xyz_quaternion(poses[place])))
+            localizer.add_cloud(Cloud(k * 10**8, "lidar", clouds[place][::3].copy()))
             localizer.poll()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    held_after(range(20))
+    held_after(range(256))
     tracemalloc.start()
     try:
-        early, late = held_after(range(20, 276)), held_after(range(276, 532))
+        early, late = held_after(range(256, 512)), held_after(range(512, 768))
     finally:
         tracemalloc.stop()
     assert late - early < 10_000
@@ -44,13 +47,13 @@ def test_memory_is_flat(condition):
 
 
 def test_a_local_map_forgets_what_is_far_behind():
-    x, y = np.mgrid[-15:15:0.1, -15:15:0.1].reshape(2, -1) + 0.05
+    x, y = np.mgrid[-3:3:0.1, -3:3:0.1].reshape(2, -1) + 0.05
     ground = as_source(np.column_stack([x, y, 0 * x]))
     local, scan = LocalMap(0.1, False), Scan(0, ground, ground[:0], None, 0, np.zeros(6), False)
     sizes = []
-    for metres in range(0, 300, 30):  # 900,000 patches in all
+    for metres in range(0, 1200, 10):
         local.add(scan, se3.from_xyz_rpy([metres, 0, 0, 0, 0, 0]), np.zeros(6))
         sizes.append(len(local.surface))
         assert (local.surface.nearest(ground[::50, :3] + (metres, 0, 0)) >= 0).all()
-    assert max(sizes) <= 600_000
+    assert max(sizes[80:]) <= max(sizes[:80])
     assert (local.surface.nearest(ground[::50, :3]) == -1).all()

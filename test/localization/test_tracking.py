@@ -27,7 +27,7 @@ def test_a_drive_is_tracked_to_millimetres_and_the_covariance_holds_the_truth():
     pairs = zip(outcome.offsets()[:, :2], outcome.trusted, strict=True)
     squares = np.array([miss @ np.linalg.solve(one.covariance[:2, :2], miss) for miss, one in pairs])
     assert np.mean(squares < 5.991) > 0.9
-    assert np.median(squares) > 0.1  # and not by being huge
+    assert np.median([one.deviation for one in outcome.trusted]) < 0.02  # and not by being huge
     assert outcome.estimates[60].twist[0] == pytest.approx(2.0, abs=0.1)
 
 
