@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from registration_ros.errors import InputError
 
 if TYPE_CHECKING:
-    from registration_ros.api import Features, Registration, register, register_many
+    from registration_ros.api import Features, Registration, register, register_depth, register_many
 
-__all__ = ["Features", "InputError", "Registration", "register", "register_many"]
+__all__ = ["Features", "InputError", "Registration", "register", "register_depth", "register_many"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.geometry.depth import Camera, checked_depth
 from registration_ros.io.cloud_files import read_cloud
+from registration_ros.registration.checks import checked_transform
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.multiway import Multiway, register_multiway
 from registration_ros.registration.options import Options
-from registration_ros.registration.pairwise import Registration, register_points
+from registration_ros.registration.pairwise import register_points
+from registration_ros.registration.projective import register_images
+from registration_ros.registration.result import Registration
 
 
 def register(
@@ -28,10 +34,29 @@ def register(
 ) -> Registration:
     """The transform that puts `source` on `target`. Use it only if the result is `accepted`.
 
-    Each cloud is an N x 3 array, an Open3D cloud or a path. `init` is a 4 x 4 guess, `features` replaces FPFH with
-    your own descriptors, and `options` are the other fields of `Options`. Bad input raises InputError.
+    Each cloud is an N x 3 or N x 2 array, an Open3D cloud or a path. `init` is a 4 x 4 guess, `features` replaces FPFH
+    with your own descriptors, and `options` are the other fields of `Options`. Bad input raises InputError.
     """
     return register_points(_points(source), _points(target), _options(method, voxel, options), init, features)
+
+
+def register_depth(
+    source: Any,
+    target: Any,
+    fx: float,
+    fy: float,
+    cx: float,
+    cy: float,
+    unit: float = 1.0,
+    init: np.ndarray | None = None,
+) -> Registration:
+    """The method `projective`, on two depth images of one pinhole camera. `unit` is the metres in a step of depth."""
+    start, camera = time.perf_counter(), Camera(float(fx), float(fy), float(cx), float(cy))
+    source, target = checked_depth(source, camera, unit), checked_depth(target, camera, unit)
+    if source.shape != target.shape:
+        raise InputError(f"the depth images have shapes {source.shape} and {target.shape}; give two from one camera")
+    result = register_images(source, target, camera, np.eye(4) if init is None else checked_transform(init, "init"))
+    return replace(result, seconds=time.perf_counter() - start)
 
 
 def register_many(clouds: Sequence[Any], method: str = "auto", voxel: float | None = None, **options: Any) -> Multiway:
@@ -50,4 +75,6 @@ def _points(cloud: Any) -> Any:
         return read_cloud(os.fspath(cloud))
     if hasattr(cloud, "to_legacy"):  # Open3D's tensor cloud
         cloud = cloud.to_legacy()
+    if isinstance(cloud, np.ndarray) and cloud.ndim == 3 and cloud.shape[2] == 3:  # organized: NaN marks no return
+        return cloud[np.isfinite(cloud).all(axis=2)]
     return np.asarray(cloud.points) if hasattr(cloud, "points") else cloud

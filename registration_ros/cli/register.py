@@ -6,11 +6,11 @@ import argparse
 import dataclasses
 import json
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from registration_ros.cli.bag_options import add_overwrite_option
 from registration_ros.errors import InputError
 from registration_ros.registration.options import KERNEL_NAMES, METHODS, Options
 
@@ -44,13 +44,28 @@ def register(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], 
     add("--truth", type=Path, metavar="FILE", help="score against this transform")
     add("--basin", type=Path, metavar="IMAGE", help="plot success against initial error")
     add("--voxel-sweep", type=Path, metavar="IMAGE", help="plot error against time over voxel sizes")
+    add_overwrite_option(parser)
     return _run
 
 
 def _run(args: argparse.Namespace) -> int:
     options = Options(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Options)})
-    _check_outputs(args)
+    wanted = {name: path for name in _OUTPUTS if (path := getattr(args, name))}
+    for name, path in wanted.items():
+        if path.suffix.lower() not in _OUTPUTS[name]:
+            flag, endings = name.replace("_", "-"), " or ".join(_OUTPUTS[name])
+            raise InputError(f"cannot write {path}; end the name after --{flag} with {endings}")
 
+    from registration_ros.io.map_sources import map_inputs
+    from registration_ros.io.outputs import Outputs
+
+    with Outputs("register", [*map_inputs(args.target), args.source, args.init, args.truth], args.overwrite) as outputs:
+        report = _work(args, options, {name: outputs.file(path) for name, path in wanted.items()})
+    print(json.dumps(report) if args.json else _describe(report, args.out))
+    return 0 if report["accepted"] else 1
+
+
+def _work(args: argparse.Namespace, options: Options, drafts: dict[str, Path]) -> dict[str, Any]:
     from registration_ros.geometry import se3
     from registration_ros.io.cloud_files import read_cloud, write_cloud
     from registration_ros.io.transform_files import read_transform
@@ -70,11 +85,11 @@ def _run(args: argparse.Namespace) -> int:
         report["rte"] = metrics.translation_error(result.transform, truth)
         report["point_error"] = metrics.point_error(source, result.transform, truth)
     if args.out and result.accepted:
-        write_cloud(args.out, se3.transform(result.transform, source))
+        write_cloud(drafts["out"], se3.transform(result.transform, source))
     if args.plot:
-        from registration_ros.io.registration_plots import plot_alignment
+        from registration_ros.cli.register_plots import plot_alignment
 
-        plot_alignment(args.plot, source, target, result)
+        plot_alignment(drafts["plot"], source, target, result)
     if args.basin or args.voxel_sweep:
         if truth is None:
             reference = register_points(source, target, Options(), init)
@@ -83,46 +98,29 @@ def _run(args: argparse.Namespace) -> int:
                     f"the studies need the true pose, and auto finds none ({reference.reason}); give --truth"
                 )
             truth = reference.transform
-        report |= _studies(args, source, target, truth, options, init)
-    print(json.dumps(report) if args.json else _describe(report, args.out))
-    return 0 if result.accepted else 1
-
-
-def _check_outputs(args: argparse.Namespace) -> None:
-    """Before any work, so that none is wasted and no input is overwritten."""
-    from registration_ros.io.atomic import prepare_folder
-
-    taken = [os.path.realpath(path) for path in (args.source, args.target, args.init, args.truth) if path]
-    for name, suffixes in _OUTPUTS.items():
-        if path := getattr(args, name):
-            flag = "--" + name.replace("_", "-")
-            if path.suffix.lower() not in suffixes:
-                raise InputError(f"cannot write {path}; end the name after {flag} with {' or '.join(suffixes)}")
-            if os.path.realpath(path) in taken:
-                raise InputError(f"{flag} would overwrite {path}, which this command also uses; choose another name")
-            taken.append(os.path.realpath(path))
-            prepare_folder(path.parent)
+        report |= _studies(drafts, source, target, truth, options, init)
+    return report
 
 
 def _studies(
-    args: argparse.Namespace,
+    drafts: dict[str, Path],
     source: np.ndarray,
     target: np.ndarray,
     truth: np.ndarray,
     options: Options,
     init: np.ndarray | None,
 ) -> dict[str, Any]:
-    from registration_ros.io.registration_plots import plot_basin, plot_voxel_sweep
+    from registration_ros.cli.register_plots import plot_basin, plot_voxel_sweep
     from registration_ros.registration.studies import basin, voxel_sweep
 
     tables: dict[str, Any] = {}
-    if args.basin:
+    if "basin" in drafts:
         successes = basin(source, target, truth, options)
-        plot_basin(args.basin, successes, options.method)
+        plot_basin(drafts["basin"], successes, options.method)
         tables["basin"] = [point._asdict() for point in successes]
-    if args.voxel_sweep:
+    if "voxel_sweep" in drafts:
         sizes = voxel_sweep(source, target, truth, options, init)
-        plot_voxel_sweep(args.voxel_sweep, sizes, options.method)
+        plot_voxel_sweep(drafts["voxel_sweep"], sizes, options.method)
         tables["voxel_sweep"] = [point._asdict() for point in sizes]
     return tables
 

@@ -12,6 +12,7 @@ from registration_ros.geometry import se3
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.cpd import rigid_cpd
 from registration_ros.registration.fgr import fgr
+from registration_ros.registration.flat import extruded
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.goicp import goicp
 from registration_ros.registration.icp import Icp
@@ -31,7 +32,9 @@ class Answer:
     gap: float | None = None
 
 
-def descend(source: np.ndarray, target: np.ndarray, T: np.ndarray, voxel: float, options: Options) -> Answer:
+def descend(
+    source: np.ndarray, target: np.ndarray, T: np.ndarray, voxel: float, options: Options, flat: bool
+) -> Answer:
     """A local method. A given cutoff means the textbook's single level, unless levels are asked for too."""
     cutoff, errors = options.cutoff or CUTOFF * voxel, list[float]()
     source, target = voxel_centroids(source, voxel), voxel_centroids(target, voxel)
@@ -40,6 +43,8 @@ def descend(source: np.ndarray, target: np.ndarray, T: np.ndarray, voxel: float,
         moving, fixed = (voxel_centroids(points, size) for points in (source, target))
         if level and min(len(moving), len(fixed)) < 50:  # too coarse to have a shape: only widen the cutoff
             moving, fixed, size = source, target, voxel
+        if flat and options.method != "point":
+            moving, fixed = extruded(moving, size), extruded(fixed, size)
         descent = Icp(fixed, options.method, size).fit(
             moving, T, cutoff * 2**level, options.iterations or 100, options.trim or 0.0, options.kernel or "none"
         )

@@ -13,8 +13,9 @@ from registration_ros.geometry import se3
 from registration_ros.registration.checks import checked_cloud
 from registration_ros.registration.matching import subset
 from registration_ros.registration.options import Options
-from registration_ros.registration.pairwise import Registration, register_points
+from registration_ros.registration.pairwise import register_points
 from registration_ros.registration.pose_graph import Edge, optimize, point_information
+from registration_ros.registration.result import Registration
 
 MAX_CLOUDS = 100  # the pairs grow with their number squared
 

@@ -9,10 +9,12 @@ from numbers import Integral, Real
 from registration_ros.errors import InputError
 
 LOCAL_METHODS = ("point", "plane", "gicp", "ndt")
-METHODS = ("auto", "ransac", "fgr", "teaser", "goicp", "cpd", *LOCAL_METHODS)
+METHODS = ("auto", "ransac", "fgr", "teaser", "goicp", "cpd", *LOCAL_METHODS, "projective")
 KERNEL_NAMES = ("none", "huber", "cauchy", "geman-mcclure", "tukey", "welsch")
-# The methods that each option applies to. The others apply to all.
+# The methods that each option applies to.
 _SCOPE = {
+    "voxel": METHODS[:-1],
+    "cutoff": METHODS[:-1],
     "iterations": (*LOCAL_METHODS, "cpd"),
     "levels": LOCAL_METHODS,
     "kernel": LOCAL_METHODS,

@@ -3,45 +3,27 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry import se3
+from registration_ros.geometry.depth import points_to_depth
 from registration_ros.registration import methods
+from registration_ros.registration.acceptance import MARGIN
 from registration_ros.registration.auto import decide, polish
 from registration_ros.registration.checks import checked_cloud, checked_transform
+from registration_ros.registration.flat import FLIP, flattened, is_upright, plane_frame
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.matching import subset
 from registration_ros.registration.metrics import summarize
 from registration_ros.registration.options import LOCAL_METHODS, Options
-from registration_ros.registration.prepared import Pair
+from registration_ros.registration.prepared import USUAL, Pair
+from registration_ros.registration.projective import register_images
 from registration_ros.registration.ransac import propose
+from registration_ros.registration.result import Registration
 from registration_ros.registration.scale import choose_voxel
-from registration_ros.registration.verdict import REASONS
-
-
-@dataclass(frozen=True, eq=False)
-class Registration:
-    transform: np.ndarray  # 4 x 4, target from source: the best that the method found, accepted or not
-    accepted: bool
-    reason: str  # "accepted", or why not: see `explanation`
-    fitness: float  # share of the source's surface within `cutoff` of the target
-    rmse: float  # of that share
-    overlap: float  # these three are what the verdict rests on: see `Evidence`
-    conflict: float
-    grip: float
-    method: str
-    voxel: float
-    cutoff: float
-    seconds: float
-    errors: tuple[float, ...]  # local methods: the RMS residual at each iteration
-    gap: float | None  # goicp: how much lower the error of some other pose could still be
-
-    @property
-    def explanation(self) -> str:
-        return REASONS[self.reason]
 
 
 def register_points(
@@ -53,36 +35,81 @@ def register_points(
 ) -> Registration:
     start = time.perf_counter()
     source, target = checked_cloud(source, "source"), checked_cloud(target, "target")
-    hints = [] if init is None else [checked_transform(init, "init")]
+    init = None if init is None else checked_transform(init, "init")
     if features is not None:
         _check_features(features, options.method)
-    natural = choose_voxel(source, target)
+    if options.method == "projective":
+        result = register_images(*points_to_depth(source, target), np.eye(4) if init is None else init)
+        return replace(result, seconds=time.perf_counter() - start)
+    T_plane_source = None if features else plane_frame(source)
+    T_plane_target = None if T_plane_source is None else plane_frame(target)
+    if T_plane_source is None or T_plane_target is None:
+        result = _register(source, target, options, init, features)[1]
+    else:
+        result = _register_outlines(source, target, T_plane_source, T_plane_target, options, init)
+    return replace(result, seconds=time.perf_counter() - start)
+
+
+def _register_outlines(
+    source: np.ndarray,
+    target: np.ndarray,
+    T_plane_source: np.ndarray,
+    T_plane_target: np.ndarray,
+    options: Options,
+    init: np.ndarray | None,
+) -> Registration:
+    """Within the target's plane. Where neither a guess nor the z axis tells which side is up, both are tried."""
+    sides = [T_plane_source, FLIP @ T_plane_source]
+    if init is not None:
+        sides = [T for T in sides if (T_plane_target @ init @ se3.invert(T))[2, 2] >= 0]
+    elif is_upright(T_plane_source) and is_upright(T_plane_target):
+        del sides[1]
+    tried = []
+    for T in sides:
+        guess = None if init is None else T_plane_target @ init @ se3.invert(T)
+        odds, result = _register(flattened(T, source), flattened(T_plane_target, target), options, guess, flat=True)
+        tried.append((odds, replace(result, transform=se3.invert(T_plane_target) @ result.transform @ T)))
+    (odds, result), *others = sorted(tried, key=lambda one: -one[0])
+    if result.accepted and any(other > odds - MARGIN for other, _ in others):
+        return replace(result, accepted=False, reason="symmetric")
+    return result
+
+
+def _register(
+    source: np.ndarray,
+    target: np.ndarray,
+    options: Options,
+    init: np.ndarray | None,
+    features: tuple[Features, Features] | None = None,
+    flat: bool = False,
+) -> tuple[float, Registration]:
+    """The log odds that the pose is right, and the result."""
+    natural, local = choose_voxel(source, target, flat), options.method in LOCAL_METHODS
     # The local methods have no finer fit after them, so they start from smaller voxels.
-    pair = Pair(source, target, float(options.voxel or natural / (2 if options.method in LOCAL_METHODS else 1)))
-    answer = None
+    pair = Pair(source, target, float(options.voxel or natural / (2 if local else 1)), flat)
+    answer, hints = None, [] if init is None else [init]
     if options.method != "auto":
-        answer = _solve(source, target, pair, hints[0] if hints else np.eye(4), options, features)
+        answer = _solve(source, target, pair, np.eye(4) if init is None else init, options, features)
     elif features is not None:
         hints += [found.T_target_source for found in propose(*features)]
 
     # Seen coarsely enough everything fits, and finely enough nothing does, so the verdict keeps to the clouds' scale.
-    judged = pair if 0.6 < pair.voxel / natural < 1.3 else Pair(source, target, natural)
+    judged = pair if 0.8 < pair.voxel / natural < 1.2 else Pair(source, target, natural, flat)
     if answer is None and judged is not pair:
-        hints += [pair.from_local(T) for T in pair.proposals]
-    outcome = decide(
-        judged, lambda: _second_look(source, target, judged, natural), hints, answer.T_target_source if answer else None
-    )
-    T, evidence = outcome.T_target_source, outcome.evidence
-    if answer is None and pair.voxel <= 0.6 * natural:
+        hints += [pair.from_local(T) for T in pair.proposals(USUAL)]
+    guess = init if local or options.method == "cpd" else None
+    T, reason, evidence, odds = decide(judged, hints, answer.T_target_source if answer else None, guess)
+    if answer is None and pair.voxel <= 0.8 * natural:
         T = pair.from_local(polish(pair, pair.to_local(T), 1.0))
 
-    cutoff = float(options.cutoff or methods.CUTOFF * pair.voxel)
-    moved = se3.transform(pair.to_local(T), pair.source.fine[subset(len(pair.source.fine), 1000)])
-    fitness, rmse = summarize(pair.target.fine_tree.query(moved, distance_upper_bound=cutoff / pair.voxel)[0])
-    return Registration(
+    cutoff, T_local = float(options.cutoff or methods.CUTOFF * pair.voxel), pair.to_local(T)
+    moved = se3.transform(T_local, pair.source.fine[subset(len(pair.source.fine), 1000)])
+    tree = pair.target_near(T_local, cutoff / pair.voxel).fine_tree
+    fitness, rmse = summarize(tree.query(moved, distance_upper_bound=cutoff / pair.voxel)[0])
+    return odds, Registration(
         transform=T,
-        accepted=outcome.reason == "accepted",
-        reason=outcome.reason,
+        accepted=reason == "accepted",
+        reason=reason,
         fitness=fitness,
         rmse=rmse * pair.voxel,
         overlap=evidence.overlap,
@@ -91,7 +118,6 @@ def register_points(
         method=options.method,
         voxel=pair.voxel,
         cutoff=cutoff,
-        seconds=time.perf_counter() - start,
         errors=answer.errors if answer else (),
         gap=answer.gap if answer else None,
     )
@@ -106,21 +132,17 @@ def _solve(
     features: tuple[Features, Features] | None,
 ) -> methods.Answer:
     if options.method in LOCAL_METHODS:
-        return methods.descend(source, target, init, pair.voxel, options)
+        answer = methods.descend(source, target, init, pair.voxel, options, pair.source.flat)
+        return replace(answer, T_target_source=pair.from_local(pair.to_local(answer.T_target_source)))
     if options.method in ("goicp", "cpd"):
         answer = methods.from_points(pair, init, options)
+    elif pair.source.flat:  # FPFH describes surfaces, so the votes of outlines stand in for its matches
+        return methods.Answer(decide(pair, []).T_target_source)
     else:
-        T = methods.from_features(*(features or (pair.source.features, pair.target.features)), options)
+        T = methods.from_features(*(features or (pair.source.features(), pair.target.features())), options)
         answer = methods.Answer(init if T is None else T if features else pair.from_local(T))
-    if options.refine is False:
-        return answer
-    return methods.Answer(pair.from_local(polish(pair, pair.to_local(answer.T_target_source), 2.0)), gap=answer.gap)
-
-
-def _second_look(source: np.ndarray, target: np.ndarray, pair: Pair, natural: float) -> Pair:
-    """For a harder search: at a smaller voxel size, if the clouds are dense enough to show more there."""
-    dense = all(2 * len(cloud.points) < len(cloud.fine) < 500_000 for cloud in (pair.source, pair.target))
-    return Pair(source, target, natural * (0.65 if dense and pair.voxel > 0.8 * natural else 1.0), effort=3)
+    T = pair.to_local(answer.T_target_source)
+    return replace(answer, T_target_source=pair.from_local(T if options.refine is False else polish(pair, T, 2.0)))
 
 
 def _check_features(features: tuple[Features, Features], method: str) -> None:

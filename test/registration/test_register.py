@@ -1,16 +1,20 @@
 import math
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import open3d as o3d
 import pytest
 
-from benchmarks import shapes
+from benchmarks import hard_pairs, shapes
 from registration_ros import Features, InputError, register, register_many
 from registration_ros.geometry import se3
+from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration import metrics
+from registration_ros.registration.fpfh import describe
 from registration_ros.registration.options import LOCAL_METHODS, METHODS
+from registration_ros.registration.scale import choose_voxel
 
 
 @pytest.fixture
@@ -30,7 +34,7 @@ def test_two_views_of_an_object_align_every_time(random):
         assert metrics.rotation_error(found, T) < math.radians(5) and metrics.translation_error(found, T) < 0.1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "projective"])
 def test_every_method_aligns_at_utm_coordinates(hills, method):
     source, target, T = hills
     source, target = 50 * se3.transform(T, source), 50 * target
@@ -73,6 +77,31 @@ def test_a_copy_of_a_symmetric_cloud_is_refused(random, count):
     assert register(*shapes.scrambled((star, star, np.eye(4)), random)[:2]).reason == "symmetric"
 
 
+@pytest.mark.parametrize("method", ["plane", "gicp"])
+def test_a_trusted_guess_settles_a_symmetric_scene_but_not_a_degenerate_one(random, method):
+    source, target, guess = shapes.star(random), shapes.star(random), se3.from_xyz_rpy([0.03, 0, 0.02, 0, 0.02, 0.1])
+    result = register(source, target, method, init=guess)
+    assert result.accepted and metrics.point_error(source, result.transform, np.eye(4)) < 0.005
+    assert not register(source, target, method, init=se3.from_xyz_rpy([0, 0, 0, 0, 0, math.pi / 5])).accepted
+    assert register(shapes.corridor(random), shapes.corridor(random), method, init=np.eye(4)).reason == "degenerate"
+
+
+def test_spoiled_pairs_are_accepted_when_right():
+    total = hard_pairs.table(hard_pairs.cases([], rounds=2, seed=3)).rows[-1]
+    assert total["right, accepted"] >= 18 and total["wrong, accepted"] == 0
+
+
+def test_a_filled_volume_costs_no_more_than_a_surface(random):
+    few, many = random.random((3000, 3)), 10 * random.random((500_000, 3))
+    assert len(voxel_centroids(many, choose_voxel(few, many))) < 250_000
+    describe(few, 0.1)
+    tracemalloc.start()
+    keypoints = len(describe(many[:30_000], 0.4).points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * keypoints
+
+
 def test_strangers_mirrors_and_slivers_are_refused(random, hills):
     source, target, _ = hills
     assert not register(source * (1, 1, -1), target).accepted
@@ -88,6 +117,7 @@ def test_the_corners_of_different_boxes_are_refused(random):
         return random.uniform(0, sides, (9000, 3)) * (1 - np.eye(3)[np.arange(9000) % 3])
 
     assert register(corner((1, 0.5, 0.3)), corner((0.5, 0.6, 0.7))).reason == "symmetric"
+    assert register(corner((1, 0.5, 0.3)), corner((0.5, 0.6, 0.7)), "plane", init=np.eye(4)).accepted
 
 
 def test_a_local_method_that_strays_is_refused_and_a_guess_mends_it(hills):

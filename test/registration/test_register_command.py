@@ -53,10 +53,16 @@ def test_the_output_can_be_given_back_as_a_guess(pair, capsys, form):
 
 
 def test_a_local_methods_basin_ends(pair, capsys):
-    write_cloud("few.ply", pair[1][:300])
+    write_cloud("few.ply", pair[1][:300] * (1, 1, 2))
     main(["register", "few.ply", "few.ply", "--method", "point", "--iterations", "8", "--basin", "basin.svg", "--json"])
     basin = json.loads(capsys.readouterr().out)["basin"]
     assert basin[0]["success"] == 1 and basin[-1]["success"] < 0.3 and Path("basin.svg").exists()
+
+
+def test_a_users_file_is_replaced_only_when_asked():
+    Path("mine.ply").write_text("mine")
+    assert main([*COMMAND, "--out", "mine.ply"]) == 2 and Path("mine.ply").read_text() == "mine"
+    assert main([*COMMAND, "--out", "mine.ply", "--overwrite"]) == 0 and len(read_cloud("mine.ply")) == 20_000
 
 
 def test_a_refused_alignment_exits_with_1_and_writes_no_cloud(capsys):

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from registration_ros.geometry import se3
 from registration_ros.io.atomic import atomic_write
 from registration_ros.registration.matching import subset
-from registration_ros.registration.pairwise import Registration
+from registration_ros.registration.result import Registration
 from registration_ros.registration.studies import BasinPoint, VoxelPoint
 
 
