@@ -18,6 +18,7 @@ from registration_ros.io.atomic import atomic_write
 from registration_ros.ros import map_job
 from registration_ros.ros.folders import dated, ros_home
 
+_RETRY = "each start tries again, until that folder is deleted"
 _log = logging.getLogger("registration_ros")
 
 
@@ -76,7 +77,7 @@ def build(folder: Path) -> Future[str]:
 def build_and_log(folder: Path) -> None:
     def tell(done: Future[str]) -> None:
         if error := done.exception():
-            _log.warning("the map in %s was not finished: %s; the next start tries again", folder, error)
+            _log.warning("the map in %s was not finished: %s; %s", folder, error, _RETRY)
         else:
             _log.info("saved the map as %s", done.result())
 
@@ -84,4 +85,4 @@ def build_and_log(folder: Path) -> None:
     try:
         build(folder).add_done_callback(tell)
     except OSError as error:
-        _log.warning("the map in %s was not begun: %s; the next start tries again", folder, error)
+        _log.warning("the map in %s was not begun: %s; %s", folder, error, _RETRY)

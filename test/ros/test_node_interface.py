@@ -145,6 +145,14 @@ def test_a_rough_initial_pose_is_corrected_and_a_bad_one_refused(rig):
     assert max(rig.track()) < 0.1
 
 
+def test_an_initial_pose_that_the_scans_overrule_is_reported(rig):
+    rig.track()
+    with rig.publisher(PoseWithCovarianceStamped, "initialpose") as publisher:
+        publisher.publish(hint(rig.drive.truth_at(rig.now_ns) @ se3.from_xyz_rpy((-9.0, 4.0, 0, 0, 0, 1.5))))
+        rig.drive_until(lambda: "from the initial pose" in rig.status.get("fault.hint_overruled", ""))
+    assert max(rig.track()) < 0.1
+
+
 def test_reinitialize_global_localization(rig):
     rig.track()
     rig.call(Empty, "reinitialize_global_localization")
@@ -237,8 +245,14 @@ def test_rival_places_are_shown_until_a_click_chooses_one(rig, hall_map, tmp_pat
     with rig.hearing(MarkerArray, "localizer/markers") as markers:
         rig.drive_until(lambda: markers and sum(marker.ns == "hypotheses" for marker in markers[-1].markers) >= 2)
     assert (rig.status["state"], rig.status["localized"]) == ("ambiguous", "false")
-    with rig.publisher(PoseWithCovarianceStamped, "initialpose") as publisher:
+    with rig.publisher(PoseWithCovarianceStamped, "initialpose", 100) as publisher:
+
+        def commander(message):
+            publisher.publish(hint(np.eye(4)))
+            return message
+
         publisher.publish(hint(rig.drive.truth_at(rig.now_ns)))
+        rig.drive_until(lambda: rig.status["localized"] == "true", commander)  # the origin must not erase the click
         assert max(rig.track()) < 0.1
     assert rig.set(map_path=str(hall_map)).successful
     rig.drive_until(lambda: rig.status["map_id"] == "hall")
@@ -248,7 +262,8 @@ def test_rival_places_are_shown_until_a_click_chooses_one(rig, hall_map, tmp_pat
 def test_set_initial_pose_service(rig):
     services = pytest.importorskip("nav2_msgs.srv", reason="nav2_msgs comes with Nav2")
     rig.track()
-    request = services.SetInitialPose.Request(pose=hint(rig.drive.truth_at(rig.now_ns)))
+    rough = rig.drive.truth_at(rig.now_ns) @ se3.from_xyz_rpy((0.9, 0.4, 0, 0, 0, 0.3))
+    request = services.SetInitialPose.Request(pose=hint(rough))
     rig.call(services.SetInitialPose, "set_initial_pose", request)
     rig.wait(lambda: rig.status["localized"] == "false")
     assert max(rig.track()) < 0.1
