@@ -1,6 +1,7 @@
 # Each target sets up all that it needs, in a virtual environment in this folder.
 #   With a ROS 2 distribution sourced: that distribution, and its own NumPy.
 #   Otherwise: ROS 2 from wheels. WHEELS=jazzy gives Jazzy with NumPy 1.26 in place of Kilted with NumPy 2.
+#   PINS=FILE holds packages to the versions in a pip constraints file.
 WHEELS ?= kilted
 PYTHON ?= python3
 ifneq ($(and $(ROS_DISTRO),$(AMENT_PREFIX_PATH)),)
@@ -35,10 +36,10 @@ lint: $(VENV)/.with-lint
 clean:
 	rm -rf $(VENV) build dist *.egg-info
 
-$(VENV)/.ready: setup.py tools/make_venv.sh
-	bash tools/make_venv.sh $(PYTHON) $(VENV) $(ROS)
+$(VENV)/.ready: setup.py tools/make_venv.sh $(wildcard requirements/*.txt)
+	bash tools/make_venv.sh $(PYTHON) $(VENV) $(ROS) $(PINS)
 	@touch $@
 
 $(VENV)/.with-%: $(VENV)/.ready
-	$(RUN) pip install -q --disable-pip-version-check -c $(VENV)/constraints.txt --use-pep517 -e '.[$*]'
+	$(RUN) pip install -q --disable-pip-version-check -c $(VENV)/constraints.txt -e '.[$*]'
 	@touch $@

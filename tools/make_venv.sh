@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: make_venv.sh PYTHON FOLDER sourced|kilted|jazzy. The Makefile runs this from the top of the repository.
+# Usage: make_venv.sh PYTHON FOLDER sourced|kilted|jazzy [PINS]. The Makefile runs this from the top of the repository.
 set -euo pipefail
-python=$1 venv=$2 ros=$3
+python=$1 venv=$2 ros=$3 pins=${4:-}
 
 fail() { echo "error: $*" >&2; exit 2; }
 
@@ -35,9 +35,9 @@ esac
 echo "Setting up $venv, once; this takes a few minutes"
 "$python" -c 'import ensurepip' 2>/dev/null || system_packages python3-venv
 "$python" -m venv "${venv_options[@]}" "$venv"
-echo "$numpy" > "$venv/constraints.txt"
+if [ -n "$pins" ]; then cat "$pins"; else echo "$numpy"; fi > "$venv/constraints.txt"
 touch "$venv/COLCON_IGNORE"
-pip_install --use-pep517 -e '.[las,e57,test]'
+pip_install -e '.[tools,las,e57,test]'
 
 "$venv/bin/python" -c 'import open3d' 2>/dev/null ||
     system_packages libegl1 libgl1 libgomp1 libx11-6 libudev1 libusb-1.0-0 libidn2-0
@@ -49,12 +49,12 @@ if [ "$(uname -sm)" != "Linux x86_64" ]; then
     exit 0
 fi
 pip_install "ros-rclpy[fastrtps]==$rclpy" ros-{sensor-msgs,nav-msgs,diagnostic-msgs,std-srvs,visualization-msgs}=="$messages"
-if ! "$venv/bin/python" -c 'import tf2_msgs.msg' 2>/dev/null; then
+if ! "$venv/bin/python" -c 'import tf2_msgs.msg, bond.msg' 2>/dev/null; then
     headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
     { command -v g++ >/dev/null && [ -f "$headers/Python.h" ]; } || system_packages g++ python3-dev
     copy=$(mktemp -d)
     trap 'rm -rf "$copy"' EXIT
-    cp -r tools/tf2_msgs/. "$copy"
+    cp -r tools/wheel_messages/. "$copy"
     [ "$ros" = kilted ] || mv "$copy/pyproject.$ros.toml" "$copy/pyproject.toml"
     pip_install "$copy"
 fi

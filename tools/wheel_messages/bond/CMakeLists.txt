@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20)
+project(bond)
+set(MESSAGE msg/Status.msg)
+set(BUILDS_ON std_msgs)
+include(../interfaces.cmake)

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20)
+project(tf2_msgs)
+set(MESSAGE msg/TFMessage.msg)
+set(BUILDS_ON geometry_msgs)
+include(../interfaces.cmake)
