@@ -172,14 +172,17 @@ def _forget_other_vehicles(survey: Survey, namespace: str) -> None:
 
 
 def _published_names(survey: Survey, chosen: Settings, given: Given, namespace: str) -> dict[str, str]:
-    """Relative to the namespace. Left out is what would be taken for the node's input or output, and is neither."""
+    """Relative to the namespace.
+
+    Left out are drive commands, which a real vehicle might obey, and what would be mistaken for the node's own topics.
+    """
     tf = "" if is_on(given, "namespaced_tf") else "/"
     names = dict.fromkeys(survey.tf_topics, f"{tf}tf") | dict.fromkeys(survey.static_topics, f"{tf}tf_static")
     used = {*chosen.cloud_topics, *chosen.scan_topics}
     used |= {value for name, value in dataclasses.asdict(chosen).items() if name.endswith("_topic")}
     for topic in sorted(survey.bag.topics.keys() - names.keys(), key=lambda topic: (topic not in used, topic)):
         name = full_name(topic).removeprefix(full_name(namespace) + "/").lstrip("/")
-        mistaken = name in ("clock", "tf", "tf_static", "odom", "imu", *names.values())
+        mistaken = name in ("clock", "tf", "tf_static", "odom", "imu", *names.values()) or "cmd_vel" in name
         if topic in used or not (mistaken or name.startswith(f"{given['name']}/")):
             names[topic] = name
     return names

@@ -26,8 +26,10 @@ from registration_ros.ros.health import summary
 
 _MAP_POINTS, _PATH_POSES, _PATH_STEP = 100_000, 400, 0.25
 _MAP_SECONDS = 5.0  # RViz's Reset drops the map and does not ask for it again, so it is resent this often
+_HIGHEST_TEXT = 12.0  # metres; up to this, the state stands above the roof, so that no point hides it
+_LINE = 1.7  # metres, for a line of that text
 _LEVEL = 0.8  # a normal with more than this in z is of a floor or a roof, which would hide the rest from above
-_GREEN, _AMBER, _RED = (ColorRGBA(r=r, g=g, b=0.1, a=1.0) for r, g in ((0.2, 0.9), (1.0, 0.7), (1.0, 0.2)))
+_GREEN, _AMBER, _RED = (ColorRGBA(r=r, g=g, b=0.3, a=1.0) for r, g in ((0.3, 1.0), (1.0, 0.85), (1.0, 0.35)))
 
 
 class Visualization:
@@ -51,6 +53,7 @@ class Visualization:
         self._clock_ns = 0
         self._trail: collections.deque[tuple[int, np.ndarray]] = collections.deque(maxlen=_PATH_POSES)
         self._T_map_base = np.eye(4)  # where the state is written
+        self._text_height = _HIGHEST_TEXT
 
     def set_map(self, prior: PriorMap | None) -> None:
         self._prior, self._map_due = prior, -math.inf
@@ -59,6 +62,7 @@ class Visualization:
         if prior is not None:
             low, high = np.percentile(_some(prior.surface.points, 20_000), [1, 99], axis=0)
             self.T_map_origin[:3, 3] = prior.origin + np.append((low + high)[:2] / 2, low[2])
+            self._text_height = min(float(high[2] - low[2]) + 1.0, _HIGHEST_TEXT)
         far = prior is not None and prior.origin[:2].any()
         self._frame = self.origin_frame if far else self._map_frame
         self._T_drawn_map = se3.invert(self.T_map_origin) if far else np.eye(4)
@@ -100,18 +104,27 @@ class Visualization:
             self._map_due = time.monotonic() + _MAP_SECONDS
 
     def _markers_of(self, status: Status) -> MarkerArray:
-        text = self._marker("state", 0, Marker.TEXT_VIEW_FACING, self._T_map_base)
-        text.text = "\n".join([*textwrap.wrap(summary(status), 40), *(fault.name for fault in status.faults)])
-        text.color = _GREEN if status.state is State.TRACKING else _AMBER if status.state.trusted else _RED
-        text.scale.z = 1.3
-        text.pose.position.y += 3.0 + text.scale.z * text.text.count("\n") / 2  # clear of the arrow, seen from above
-        text.pose.position.z += 3.0
-        markers = [Marker(header=self._header(0), action=Marker.DELETEALL), text]
+        markers = [Marker(header=self._header(0), action=Marker.DELETEALL), *self._label(status)]
         for index, hypothesis in enumerate(status.hypotheses):
             arrow = self._marker("hypotheses", index, Marker.ARROW, hypothesis.T_map_base)
             arrow.scale.x, arrow.scale.y, arrow.scale.z, arrow.color = 2.5, 0.5, 0.5, _AMBER
             markers.append(arrow)
         return MarkerArray(markers=markers)
+
+    def _label(self, status: Status) -> tuple[Marker, Marker]:
+        """The state as text, over a plate that keeps the points from showing between its letters."""
+        lines = [*textwrap.wrap(summary(status), 40), *(fault.name for fault in status.faults)]
+        width, height = 0.47 * _LINE * (max(map(len, lines)) + 1), _LINE * (len(lines) + 0.3)
+        T_map_plate = np.eye(4)
+        T_map_plate[:3, 3] = self._T_map_base[:3, 3] + (0.0, 3.0 + height / 2, self._text_height)  # clear of the arrow
+        plate = self._marker("state", 1, Marker.CUBE, T_map_plate)
+        plate.scale.x, plate.scale.y, plate.scale.z, plate.color = width, height, 0.01, ColorRGBA(a=1.0)
+        text = self._marker("state", 0, Marker.TEXT_VIEW_FACING, T_map_plate)
+        text.text = "\n".join(lines)
+        text.color = _GREEN if status.state is State.TRACKING else _AMBER if status.state.trusted else _RED
+        text.scale.x, text.scale.z = _LINE / 3, _LINE  # x is the width of a space
+        text.pose.position.z += height / 2
+        return text, plate
 
     def _marker(self, group: str, index: int, kind: int, T_map_marker: np.ndarray) -> Marker:
         marker = Marker(header=self._header(0), ns=group, id=index, type=kind, pose=self._pose(T_map_marker))

@@ -11,11 +11,13 @@ from registration_ros.simulation.recording import messages, serialized, tf_messa
 
 def write_awkward_bag(drive, path):
     """Its topics are another vehicle's, its recorder's clock is an hour ahead, its mounts were recorded at time 0,
-    and it holds some other localizer's wrong answer."""
+    and it holds drive commands and some other localizer's wrong answer."""
     wrong = se3.to_xyz_quaternion(se3.from_xyz_rpy([9, 9, 0, 0, 0, 1]))
     names = {"points": "/r1/lidar/cloud", "odom": "/r1/wheels", "tf": "/r1/tf", "tf_static": "/r1/tf_static"}
     store, connections = get_typestore(Stores.ROS2_JAZZY), {}
     with Writer(path, version=8) as bag:
+        commands = bag.add_connection("/r1/cmd_vel", "geometry_msgs/msg/Twist", typestore=store)
+        bag.write(commands, drive.start_ns + 3600 * 10**9, b"\0\1\0\0" + bytes(48))
         for message in messages(drive):
             answer = serialized(
                 message.arrival_ns, "tf", tf_message(Transform("map", "odom", message.arrival_ns, wrong))

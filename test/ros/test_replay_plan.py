@@ -53,6 +53,7 @@ def test_a_bag_that_is_in_the_namespace_already_stays_there(recorded):
     plan, play = replay_plan(DEFAULTS | {"bag": str(recorded[1]), "namespaced_tf": "false"}, "r1")
     assert (plan.parameters["cloud_topics"], plan.parameters["odom_topic"]) == (["lidar/cloud"], "wheels")
     assert {"--topic=/r1/lidar/cloud:=lidar/cloud", "--topic=/r1/tf:=/tf"} <= set(play)
+    assert not any("cmd_vel" in word for word in play)
 
 
 def test_play_names_the_topics_that_a_bag_has(recorded, capsys):
