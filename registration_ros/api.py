@@ -13,7 +13,8 @@ import numpy as np
 from registration_ros.errors import InputError
 from registration_ros.geometry.depth import Camera, checked_depth
 from registration_ros.io.cloud_files import read_cloud
-from registration_ros.registration.checks import checked_transform
+from registration_ros.io.occupancy import is_grid
+from registration_ros.registration.checks import checked_cloud, checked_transform
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.multiway import Multiway, register_multiway
 from registration_ros.registration.options import Options
@@ -30,13 +31,20 @@ def register(
     init: np.ndarray | None = None,
     *,
     features: tuple[Features, Features] | None = None,
+    z_up: bool = False,
     **options: Any,
 ) -> Registration:
     """The transform that puts `source` on `target`. Use it only if the result is `accepted`.
 
     Each cloud is an N x 3 or N x 2 array, an Open3D cloud or a path. `init` is a 4 x 4 guess, `features` replaces FPFH
     with your own descriptors, and `options` are the other fields of `Options`. Bad input raises InputError.
+
+    With `z_up`, the source is one scan and the target a whole map, both in metres. A Nav2 map YAML implies it.
     """
+    if z_up or (isinstance(target, str | os.PathLike) and is_grid(os.fspath(target))):
+        if _options(method, voxel, options) != Options() or features is not None:
+            raise InputError("z_up, which a grid implies, takes no method, voxel, features or options; drop them")
+        return _on_map(_points(source), target, init)
     return register_points(_points(source), _points(target), _options(method, voxel, options), init, features)
 
 
@@ -62,6 +70,21 @@ def register_depth(
 def register_many(clouds: Sequence[Any], method: str = "auto", voxel: float | None = None, **options: Any) -> Multiway:
     """The transforms that put several clouds, in any order and pose, into the frame of the first."""
     return register_multiway([_points(cloud) for cloud in clouds], _options(method, voxel, options))
+
+
+def _on_map(source: Any, target: Any, init: np.ndarray | None) -> Registration:
+    from registration_ros.config.settings import Settings
+    from registration_ros.io.maps import load_map
+    from registration_ros.localization.placing import place
+    from registration_ros.localization.prior_map import PriorMap
+
+    source, init = checked_cloud(source, "source"), None if init is None else checked_transform(init, "init")
+    if isinstance(target, str | os.PathLike):
+        target = load_map(os.fspath(target), Settings())
+    start = time.perf_counter()
+    if not isinstance(target, PriorMap):
+        target = PriorMap.build(checked_cloud(_points(target), "target"), Settings())
+    return replace(place(source, target, init), seconds=time.perf_counter() - start)
 
 
 def _options(method: str, voxel: float | None, others: dict[str, Any]) -> Options:

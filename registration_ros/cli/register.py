@@ -17,6 +17,8 @@ from registration_ros.registration.options import KERNEL_NAMES, METHODS, Options
 if TYPE_CHECKING:
     import numpy as np
 
+    from registration_ros.registration.result import Registration
+
 _PICTURES = (".png", ".svg", ".pdf")
 _OUTPUTS = {"out": (".pcd", ".ply", ".xyz"), "plot": _PICTURES, "basin": _PICTURES, "voxel_sweep": _PICTURES}
 
@@ -24,10 +26,11 @@ _OUTPUTS = {"out": (".pcd", ".ply", ".xyz"), "plot": _PICTURES, "basin": _PICTUR
 def register(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE", help="the cloud to move: PCD, PLY, LAS, LAZ, E57 or text")
-    add("target", type=Path, metavar="TARGET", help="the cloud that stays")
+    add("target", type=Path, metavar="TARGET", help="the cloud that stays, or a Nav2 map YAML")
     add("--method", type=str.lower, choices=METHODS, default="auto", metavar="M", help=f"{', '.join(METHODS)}")
     add("--voxel", type=float, metavar="V", help="voxel size, in the clouds' unit (default: from the clouds)")
     add("--init", type=Path, metavar="FILE", help="a first guess: a 4 x 4 matrix, or the output of --json")
+    add("--z-up", action="store_true", help="SOURCE is one scan and TARGET a whole map, both in metres with z up")
     add("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("tuning").add_argument
     add("--cutoff", type=float, metavar="D", help="greatest distance between paired points (default: 2.5 voxels)")
@@ -68,6 +71,7 @@ def _run(args: argparse.Namespace) -> int:
 def _work(args: argparse.Namespace, options: Options, drafts: dict[str, Path]) -> dict[str, Any]:
     from registration_ros.geometry import se3
     from registration_ros.io.cloud_files import read_cloud, write_cloud
+    from registration_ros.io.occupancy import is_grid
     from registration_ros.io.transform_files import read_transform
     from registration_ros.registration import metrics
     from registration_ros.registration.checks import checked_cloud
@@ -76,9 +80,12 @@ def _work(args: argparse.Namespace, options: Options, drafts: dict[str, Path]) -
 
     init, truth = (path and read_transform(path) for path in (args.init, args.truth))
     source = checked_cloud(read_cloud(args.source), f"source {args.source}")
-    target = checked_cloud(read_cloud(args.target), f"target {args.target}")
-    warm_up(options.method)
-    result = register_points(source, target, options, init)
+    if args.z_up or is_grid(args.target):
+        result, target = _on_map(args, options, source, init)
+    else:
+        target = checked_cloud(read_cloud(args.target), f"target {args.target}")
+        warm_up(options.method)
+        result = register_points(source, target, options, init)
     report = {**dataclasses.asdict(result), "transform": result.transform.tolist(), "explanation": result.explanation}
     if truth is not None:
         report["rre"] = metrics.rotation_error(result.transform, truth)
@@ -100,6 +107,20 @@ def _work(args: argparse.Namespace, options: Options, drafts: dict[str, Path]) -
             truth = reference.transform
         report |= _studies(drafts, source, target, truth, options, init)
     return report
+
+
+def _on_map(
+    args: argparse.Namespace, options: Options, source: np.ndarray, init: np.ndarray | None
+) -> tuple[Registration, np.ndarray]:
+    """The result, and some of the map's points."""
+    from registration_ros import api
+    from registration_ros.config.settings import Settings
+    from registration_ros.io.maps import load_map
+
+    if options != Options() or args.basin or args.voxel_sweep:
+        raise InputError("--z-up, which a grid implies, takes no method, voxel, tuning or study; drop them")
+    prior = load_map(args.target, Settings())
+    return api.register(source, prior, init=init, z_up=True), prior.sample(100_000)
 
 
 def _studies(
