@@ -26,6 +26,7 @@ COMMANDS = {
     "edit": ("edit:edit", "align, level, scale, crop or erase a map, and say whether it is fit for use"),
     "register": ("register:register", "align two point clouds, and say whether to trust the result"),
     "inspect": ("inspect:inspect", "say what a bag or a cloud holds, and what would stop it from working"),
+    "calibrate": ("calibrate:calibrate", "find each sensor's mount and time offset from an ordinary drive"),
     "demo": ("ros_commands:demo", "drive a simulated forklift past the real node, and score it against the truth"),
     "node": ("ros_commands:node", "run the ROS 2 node; give its parameters after --ros-args"),
     "play": ("ros_commands:play", "publish a bag with /clock, where `ros2 bag play` is not installed"),

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.geometry.se3 import to_xyz_rpy
 from registration_ros.io.bag import Bag
 from registration_ros.io.cloud_files import READERS, read_cloud_file
 from registration_ros.io.decode import describe_cloud, scan_from_bytes
+from registration_ros.io.map_sources import find_map, read_map_cloud
+from registration_ros.io.maps import load_map
 from registration_ros.io.occupancy import is_grid, read_grid_file, wall_points
 from registration_ros.io.reading import reading
+from registration_ros.replay.commissioning.findings import Finding, clock_steps, drive_findings, map_finding
+from registration_ros.replay.commissioning.streams import Streams, first_frames, read_streams
+from registration_ros.replay.commissioning.tracks import Adjustment, Progress, follow
+from registration_ros.replay.driver import Replay
 from registration_ros.replay.survey import CLOUD, ODOMETRY, SCAN, Survey
-from registration_ros.replay.topics import choose
 
 _CLOCK_TOLERANCE_NS = 10**9
+
+
+class Inspection(NamedTuple):
+    lines: list[str]
+    blocked: bool = False  # something in the bag would stop localization
 
 
 def _bounds(points: np.ndarray) -> Iterator[str]:
@@ -75,7 +89,8 @@ def _obstacles(survey: Survey, settings: Settings) -> Iterator[str]:
             yield f"{name} is stamped {offset / 1e9:+.3f} s from the odometry; {remedy}"
 
 
-def _bag(bag: Bag, settings: Settings) -> Iterator[str]:
+def _contents(survey: Survey) -> Iterator[str]:
+    bag = survey.bag
     seconds, width = (bag.end_ns - bag.start_ns) / 1e9, max(map(len, bag.topics))
     yield f"{bag.path}: {seconds:.1f} s, {sum(topic.count for topic in bag.topics.values()):,} messages"
     yield from bag.notes
@@ -83,13 +98,6 @@ def _bag(bag: Bag, settings: Settings) -> Iterator[str]:
     for name, topic in sorted(bag.topics.items()):
         rate = f"{(topic.count - 1) / seconds:.1f} Hz" if topic.count > 1 and seconds else ""
         yield f"  {name:{width}} {topic.count:9,} {rate:>10}  {topic.type}"
-    survey = Survey(bag)
-    try:
-        settings = choose(survey, settings)
-        obstacles = list(_obstacles(survey, settings))
-    except InputError as error:
-        survey.read_tf()
-        obstacles = [str(error)]
     yield ""
     for topic in survey.of_type(CLOUD, SCAN, ODOMETRY):
         yield from _stream(survey, topic.name)
@@ -97,18 +105,64 @@ def _bag(bag: Bag, settings: Settings) -> Iterator[str]:
     yield "TF tree at the start:" if survey.parents() else "No TF."
     yield from _tree(survey)
     yield ""
-    if obstacles:
-        yield "What would stop localization:"
-        yield from (f"  {obstacle}" for obstacle in obstacles)
-        return
-    in_tf = settings.odom_frame_id in survey.ancestors(settings.base_frame_id)
+
+
+def _mounts_and_gaps(replay: Replay, streams: Streams) -> Iterator[str]:
+    frames, base = first_frames(replay.survey), replay.settings.base_frame_id
+    yield f"Mounts in {base}, by TF:"
+    for sensor in streams.sensors:
+        if (T := frames.lookup(base, sensor.frame, 0)) is None:
+            yield f"  {sensor.frame}: none"
+            continue
+        pose = to_xyz_rpy(T)
+        place = " ".join(f"{round(metres, 3) + 0.0:.3f}" for metres in pose[:3])
+        angles = " ".join(f"{round(math.degrees(angle), 1) + 0.0:.1f}°" for angle in pose[3:])
+        yield f"  {sensor.frame}: x y z {place} m; roll pitch yaw {angles}"
+    yield from ("", "Longest gap:")
+    for stream in streams.sensors + streams.others:
+        start, seconds = stream.gaps(streams.end)[0]
+        yield f"  {stream.name}: {seconds:.2f} s, from {start:.1f} s"
+    yield ""
+
+
+def _conclusion(findings: list[Finding]) -> Iterator[str]:
+    for heading, blocks in (("Remarks:", False), ("What would stop localization:", True)):
+        if texts := [f"  {finding.text}" for finding in findings if finding.blocks == blocks]:
+            yield from (heading, *texts, *[""] * (not blocks))
+
+
+def _ready(replay: Replay) -> str:
+    settings = replay.settings
+    in_tf = settings.odom_frame_id in replay.survey.ancestors(settings.base_frame_id)
     odometry = "odometry from TF" if in_tf else f"odometry from {settings.odom_topic}" if settings.odom_topic else ""
     sensors = ", ".join(settings.cloud_topics + settings.scan_topics)
-    yield f"Ready to localize {settings.base_frame_id} with {sensors} and {odometry or 'no odometry'}."
+    return f"Ready to localize {settings.base_frame_id} with {sensors} and {odometry or 'no odometry'}."
 
 
-def inspect_path(path: str | Path, settings: Settings) -> Iterator[str]:
-    path = Path(path).expanduser()
+def _bag(bag: Bag, settings: Settings, replay_of: Callable[[Bag, Settings], Replay], progress: Progress) -> Inspection:
+    try:
+        replay = replay_of(bag, settings)
+    except InputError as error:
+        (survey := Survey(bag)).read_tf()
+        return Inspection([*_contents(survey), *_conclusion([Finding(True, str(error))])], True)
+    prior = load_map(settings.map_path, replay.settings) if settings.map_path else None
+    streams, closing = read_streams(replay), [_ready(replay)]
+    findings = list(clock_steps(streams)) or [
+        Finding(True, text) for text in _obstacles(replay.survey, replay.settings)
+    ]
+    if not findings:  # or else the scans cannot be held against the wheels
+        findings += drive_findings(streams, [follow(replay, one, Adjustment(), progress) for one in streams.sensors])
+        findings += [Finding(False, text) for name, text in replay.faults.items() if name == "bad_transform"]
+        if prior is not None:
+            fit = map_finding(replay, prior, progress)
+            findings, closing = findings + [fit] * fit.blocks, [fit.text] * (not fit.blocks) + closing
+    blocked = any(finding.blocks for finding in findings)
+    lines = [*_contents(replay.survey), *_mounts_and_gaps(replay, streams), *_conclusion(findings)]
+    return Inspection(lines + (["", *closing[:-1]] * (len(closing) > 1) if blocked else closing), blocked)
+
+
+def _file(path: Path) -> Iterator[str]:
+    """Nothing, if it should be a bag."""
     suffix = "" if path.is_dir() or path.name == "metadata.yaml" else path.suffix.lower()
     if suffix in READERS:
         points, stored, fields = read_cloud_file(path)
@@ -124,6 +178,33 @@ def inspect_path(path: str | Path, settings: Settings) -> Iterator[str]:
         with reading(path, 2 << 30) as file:
             lines = list(_cloud_message(file.read_bytes(), False))
         yield from (f"{path}: one PointCloud2", *lines)
-    else:
-        with Bag(path) as bag:
-            yield from _bag(bag, settings)
+
+
+def _map_folder(folder: Path) -> list[str]:
+    """Nothing, if it holds no map."""
+    found = None
+    with contextlib.suppress(InputError):
+        found = find_map(folder)
+    if found is None or not found.is_dir():
+        return list(_file(found)) if found else []
+    points = read_map_cloud(found)
+    return [f"{folder}: a map in tiles, with {len(points):,} finite points", *_bounds(points)]
+
+
+def inspect_path(
+    path: str | Path, settings: Settings, replay_of: Callable[[Bag, Settings], Replay], progress: Progress
+) -> Inspection:
+    """A bag is also held against the map that `settings` names."""
+    path = Path(path).expanduser()
+    if not (lines := list(_file(path))):
+        try:
+            bag = Bag(path)
+        except InputError:
+            if not path.is_dir() or (path / "metadata.yaml").exists() or not (lines := _map_folder(path)):
+                raise
+        else:
+            with bag:
+                return _bag(bag, settings, replay_of, progress)
+    if settings.map_path:
+        raise InputError(f"--map needs a bag to hold against it, and {path} is none; `register` compares two clouds")
+    return Inspection(lines)

@@ -1,0 +1,1 @@
+"""What `inspect` and `calibrate` learn from a drive."""
