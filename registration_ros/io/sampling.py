@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
-from registration_ros.jit import kernel
+from registration_ros.jit import cgutils, extending, kernel, types
 
 # PointField's datatypes, and one of our own for a uint64 that is declared as two uint32.
 INT32, UINT32, FLOAT32, FLOAT64, INT64, UINT64, SPLIT_UINT64 = 5, 6, 7, 8, 9, 10, 100
