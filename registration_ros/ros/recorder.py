@@ -21,6 +21,7 @@ from registration_ros.ros.map_loader import LoadedMap
 from registration_ros.ros.tape import MapUsed, Tape
 
 _BEFORE_NS, _AFTER_NS = 30 * 10**9, 10 * 10**9
+_NO_SCAN_NS = 10**9  # after which a due incident no longer waits for one
 _MOST_MEMORY = 200e6  # bytes
 _WHOLE_BYTES = 150_000  # of a larger cloud, only the points that the localizer took are kept
 
@@ -92,7 +93,12 @@ class Recorder:
                 self._faults.report("incident_not_saved", trouble, ONCE)
         if incident and now_ns == then_ns:  # the bag has ended, or the simulator is paused
             incident.due_ns -= self._watched[1] - wall_ns
-        if incident and now_ns >= incident.due_ns and not self._writing:
+        self.write_if_due(_NO_SCAN_NS)
+
+    def write_if_due(self, overdue_ns: int = 0) -> None:
+        """Call just after a scan: the writer's first milliseconds are Python's, and would compete with the next."""
+        incident = self._incident
+        if incident and not self._writing and self._tape.now_ns() >= incident.due_ns + overdue_ns:
             self._write(incident)
 
     def close(self) -> None:

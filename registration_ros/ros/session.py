@@ -90,6 +90,8 @@ class Session:
                 self.recorder.note(FellSilent())
             if stopped:
                 self._note_stop(status)
+        if estimates:
+            self.recorder.write_if_due()
 
     def watch(self) -> None:
         """About once a second."""
