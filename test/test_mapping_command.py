@@ -52,10 +52,14 @@ def fitness(out):
         return np.median([float(row["fitness"]) for row in csv.DictReader(file) if row["state"] == "tracking"])
 
 
-def shades_at(out, points):
-    grid, image = yaml.safe_load((out / "map.yaml").read_text()), np.asarray(Image.open(out / "map.pgm"))
+def pixels_of(out, points):
+    grid = yaml.safe_load((out / "map.yaml").read_text())
     columns, rows = ((points[:, :2] - grid["origin"][:2]) / grid["resolution"]).astype(int).T
-    return image[len(image) - 1 - rows, columns]
+    return -1 - rows, columns
+
+
+def shades_at(out, points):
+    return np.asarray(Image.open(out / "map.pgm"))[pixels_of(out, points)]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +102,8 @@ def test_an_update_replaces_the_stock_and_keeps_the_frame_and_the_unseen(made, t
     write_cloud(tmp_path / "old.pcd", np.vstack([before, annex]))
     assert main(["map", bag, "--update", str(tmp_path / "old.pcd"), "--out", str(tmp_path / "new")]) == 0
     assert main(["localize", bag, "--map", str(tmp_path / "new/map.pcd"), "--out", str(tmp_path / "check")]) == 0
-    assert fitness(tmp_path / "check") > max(0.9, fitness(tmp_path / "new") + 0.03)
+    assert main(["localize", bag, "--map", str(old / "map.pcd"), "--out", str(tmp_path / "stale")]) == 0
+    assert fitness(tmp_path / "check") > max(0.9, fitness(tmp_path / "stale") + 0.03)
     assert scored(drive, tmp_path / "check", T_truth_map).rmse < 0.01
     after = read_cloud(tmp_path / "new/map.pcd")
     assert cKDTree(after).query(annex)[0].max() < 1e-5
@@ -123,25 +128,81 @@ def test_a_2d_scanner_gives_a_grid_that_localizes_and_updates(made, tmp_path, ca
         assert "topic can update" in capsys.readouterr().err
 
 
-def test_without_odometry_and_lost_for_good_it_gives_the_map_so_far(tmp_path, capsys):
+def test_a_piece_that_joins_nothing_is_written_beside_the_map_and_named(tmp_path, capsys):
     annex = [(100, 0, 0, 103, 9, 2.6), (101, 3, 0, 101.6, 4.5, 1)]
     site = dataclasses.replace(SURVEYED, waypoints=np.array([(2, 2.3), (101.5, 2.3), (101.5, 7), (2, 7)]))
     site = dataclasses.replace(site, today=Scene([*SITE.surveyed.boxes, *annex]))
-    drive = Drive(site, 3.5, start=3, kidnaps=((2.5, 93.0),))
-    assert main(["map", bag_of(drive, tmp_path, odometry=()), "--out", str(tmp_path / "out")]) == 0
-    assert "not found again" in capsys.readouterr().err
+    drive, out = Drive(site, 6, start=3, kidnaps=((4, 93.0),)), tmp_path / "out"
+    assert main(["map", bag_of(drive, tmp_path, odometry=()), "--out", str(out)]) == 1
+    said = capsys.readouterr().out
+    assert said.startswith("The map is not fit for use") and "piece_2.pcd" in said
+    assert len(read_cloud(out / "piece_2.pcd")) > 1000 and "piece_2.pgm" in (out / "piece_2.yaml").read_text()
+    assert "piece_2.pcd" in (out / "report.html").read_text()
+    result = scored(drive, out, frame_of(drive, out))
+    assert result.coverage > 0.6 and result.worst < 0.1
     (tmp_path / "map.pcd").write_text("a good map")
     assert main(["map", str(tmp_path / "bag"), "--out", str(tmp_path), "--overwrite"]) == 1
-    assert (tmp_path / "map.pcd").read_text() == "a good map" and (tmp_path / "partial/map.pcd").exists()
-    assert "not found again" in (tmp_path / "out/report.html").read_text()
-    result = scored(drive, tmp_path / "out", frame_of(drive, tmp_path / "out"))
-    assert result.coverage > 0.65 and result.worst < 0.1
+    assert (tmp_path / "map.pcd").read_text() == "a good map" and (tmp_path / "unfit/map.pcd").exists()
+
+
+HALL = warehouse(seed=9, moved=0, rows=3, bays=7)
+
+
+@pytest.fixture(scope="module")
+def thirds(tmp_path_factory):
+    """Three drives with a scanner, of which each overlaps the next, and one in another hall."""
+    drives = [Drive(HALL, 16, (scanner(360),), 2.5, 28.0 * k, start_ns=10**18 + k * 10**11, seed=k) for k in range(3)]
+    drives.append(Drive(warehouse(seed=3, rows=2, bays=4), 10, (scanner(360),), 2.5))
+    return drives, [bag_of(drive, tmp_path_factory.mktemp("third")) for drive in drives]
+
+
+def worst_error(drives, out, T_truth_map):
+    rows = np.loadtxt(out / "trajectory.tum")
+    truth = [min(drives, key=lambda one: abs(one.start_ns / 1e9 - t)).truth_at(round(t * 1e9)) for t in rows[:, 0]]
+    return np.linalg.norm(se3.transform(T_truth_map, rows[:, 1:4]) - np.array(truth)[:, :3, 3], axis=1).max()
+
+
+def test_drives_join_in_any_order_and_one_from_elsewhere_is_named(thirds, tmp_path, capsys):
+    drives, (first, second, third, foreign) = thirds
+    assert main(["map", first, foreign, third, second, "--out", str(tmp_path)]) == 1
+    said, summary = capsys.readouterr().out, json.loads((tmp_path / "summary.json").read_text())
+    assert f"{foreign} does not connect" in said and said.count("does not connect") == 1
+    assert summary["pieces"] == ["piece_2.pcd"] and summary["trusted"] > 0.98 * 3 * drives[0].scans
+    assert worst_error(drives, tmp_path, frame_of(drives[0], tmp_path)) < 0.15
+
+
+def test_an_update_reaches_into_new_ground_keeps_the_paint_and_refuses_another_hall(thirds, tmp_path, capsys):
+    (drives, (first, second, _, foreign)), old, new = thirds, tmp_path / "old", tmp_path / "new"
+    assert main(["map", first, "--out", str(old)]) == 0
+    T_map_site = se3.invert(frame_of(drives[0], old)) @ HALL.T_map_site
+    line = se3.transform(T_map_site, np.linspace((8, 7.6, 0), (14, 7.6, 0), 300))
+    wall = read_cloud(old / "map.pcd")
+    wall = wall[np.linalg.norm(wall - se3.transform(T_map_site, np.array([0, 7, 0])), axis=1) < 0.6]
+    image = np.array(Image.open(old / "map.pgm"))
+    image[pixels_of(old, line)], image[pixels_of(old, wall)] = 0, 254
+    Image.fromarray(image).save(old / "map.pgm")
+
+    assert main(["map", second, "--update", str(old), "--out", str(new)]) == 0
+    assert len(wall) and (shades_at(new, line) == 0).all() and (shades_at(new, wall) == 254).all()
+    assert (shades_at(new, np.loadtxt(new / "trajectory.tum")[-20:, 1:3]) == 254).all()
+    assert np.percentile(cKDTree(read_cloud(new / "map.pcd")).query(read_cloud(old / "map.pcd"))[0], 90) < 1e-4
+    assert worst_error(drives, new, frame_of(drives[0], old)) < 0.15
+    (old / "map.pcd").unlink()
+    assert main(["map", second, "--update", str(old), "--out", str(tmp_path / "traced")]) == 0
+    assert (shades_at(tmp_path / "traced", line) == 0).all()
+    assert main(["map", foreign, "--update", str(new), "--out", str(tmp_path / "ruined")]) == 1
+    assert "no certain place" in capsys.readouterr().err and not (tmp_path / "ruined/map.pcd").exists()
+
+
+def test_a_single_scan_is_unfit_and_still_written(made, tmp_path, capsys):
+    assert main(["map", made[1], "--duration", "0.15", "--out", str(tmp_path)]) == 1
+    assert "of one spot" in capsys.readouterr().out and len(read_cloud(tmp_path / "map.pcd")) > 1000
 
 
 def test_an_old_map_is_replaced_only_when_asked_and_only_whole(made, tmp_path, capsys, monkeypatch):
     _, bag, old = made
     out = shutil.copytree(old, tmp_path / "out")
-    command = ["map", bag, "--out", str(out), "--duration", "1"]
+    command = ["map", bag, "--out", str(out), "--duration", "1.5"]
 
     def contents():
         return {file.name: file.read_bytes() for file in out.iterdir()}

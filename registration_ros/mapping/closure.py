@@ -1,7 +1,7 @@
-"""Whether two submaps show the same place, and how they lie to each other.
+"""Whether a stretch of the drive shows a place that a map has, and where in it.
 
 An unfinished map may lack the true place, so a look-alike aisle could win a search unopposed. A closure must therefore
-lie within the drift that the path allows, and fit as only an unchanged scene does.
+lie within the drift that the path allows, have no rival there, and send next to no ray through the map's walls.
 """
 
 from __future__ import annotations
@@ -11,68 +11,122 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.field import MOST_POINTS, TILE, Field
+from registration_ros.fitting.likelihood import BEYOND_WALL, EVERYWHERE, Evidence, Regions, assess, traced
+from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.geometry import se3
-from registration_ros.geometry.patches import LEVEL
-from registration_ros.geometry.rays import CLEAR
 from registration_ros.geometry.surface import Surface
+from registration_ros.geometry.voxels import voxelize
+from registration_ros.localization.belief import is_same_place
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.search import Search
 from registration_ros.localization.tracker import CERTAIN
-from registration_ros.mapping.keyframes import Submap
+from registration_ros.mapping.keyframes import Placed, rays_of
 
-_TARGET_POINTS, _QUERY_POINTS = 60_000, 4000
-_ICP_REACH = 8  # cells; a larger drift takes a search
+LOCAL = 5  # cells of drift, within which a fit needs no search
+_TARGET_POINTS, _QUERY_POINTS = 50_000, 2000
 _LEAST_OVERLAP = 0.4  # share of the query, floor and ceiling apart, that must lie on the target
-_MOST_CONTRADICTED = 0.06  # rays through the target's surfaces, per point that lies on them
+_MOST_CONTRADICTED = 0.1  # regions seen through the target's walls, per region that lies on the target
+_PEAKS, _RIVAL = 4, 0.75  # of a window; and the share of the best one's score that a rival has
+_MOST_TILES = 12
+_LEAST_ERROR = 0.05  # cells: no fit is more exact
 
 
-class Scale(NamedTuple):
-    """What one drive's submaps have in common."""
-
-    cell: float  # of the tracker's map
-    flat: bool
-    upright: bool  # the base's z points up
+class Guess(NamedTuple):
+    T_target_query: np.ndarray
+    metres: float  # by which it may be off, at most
+    radians: float
 
 
-def find_closure(old: Submap, new: Submap, guess: np.ndarray, drift: float, scale: Scale) -> np.ndarray | None:
-    """T_old_new, if the two surely overlap. The guess may be up to `drift` metres off."""
-    points, query = old.rays(_TARGET_POINTS)[:, :3], new.rays(_QUERY_POINTS)
-    query = query[np.random.default_rng(0).permutation(len(query))]
-    if scale.flat:
-        points[:, 2] = query[:, 2] = query[:, 6] = 0
-    surface, cell = Surface.of(points, scale.cell, scale.flat), scale.cell
+class Closure(NamedTuple):
+    """The best fit near a guess, whether or not it holds."""
 
-    def fitted(start: np.ndarray, reach: float) -> Fit:
-        return align(surface, query, start, reach, loose_prior(surface, scale.flat), usual_noise(surface))
+    evidence: Evidence
+    unrivalled: bool
 
-    fit = fitted(guess, min(drift, 4 * cell))
-    overlap, contradicted = _evidence(surface, query, fit)
-    # A fit that stays where the tracker put it needs no rivals: chance would not have landed it there.
-    stayed = se3.separation(guess, fit.T_target_source)[0] <= cell and contradicted <= _MOST_CONTRADICTED
-    if drift > _ICP_REACH * cell and not (stayed and overlap > _LEAST_OVERLAP / 4):
-        region, rivals = (*(guess[:2, 3] - drift - cell), *(guess[:2, 3] + drift + cell)), (fit.T_target_source,)
-        search = Search(PriorMap(surface, np.zeros(3)), query, scale.flat, scale.upright, None, rivals, region)
-        found = [
-            one for one in search.places() if math.dist(one.fit.T_target_source[:2, 3], guess[:2, 3]) < drift + cell
-        ]
-        places = [one for one in found if found[0].log_odds(one) < CERTAIN]
-        if not places:
-            return None
-        fit = places[0].fit
-        (overlap, contradicted), *others = (_evidence(surface, query, place.fit) for place in places)
-        if any(share > overlap / 2 and against <= _MOST_CONTRADICTED for share, against in others):
-            return None
-    metres, radians = se3.separation(guess, fit.T_target_source)
-    allowed = metres <= drift and radians <= min(math.atan(drift / (50 * cell)), 0.5)
-    perfect = overlap >= _LEAST_OVERLAP and contradicted <= _MOST_CONTRADICTED and not fit.weak
-    return fit.T_target_source if allowed and perfect else None
+    @property
+    def T_target_query(self) -> np.ndarray:
+        return self.evidence.fit.T_target_source
+
+    @property
+    def contradicted(self) -> bool:
+        return bool(self.evidence.totals[BEYOND_WALL] > _MOST_CONTRADICTED * self.evidence.on + 1)
+
+    @property
+    def holds(self) -> bool:
+        overlaps = self.evidence.cover >= _LEAST_OVERLAP and self.evidence.on >= CERTAIN
+        return self.unrivalled and overlaps and not self.contradicted
+
+    @property
+    def fixed(self) -> bool:
+        return not self.evidence.fit.weak
 
 
-def _evidence(surface: Surface, query: np.ndarray, fit: Fit) -> tuple[float, float]:
-    """What is merely off the target may be new to it. Only a ray through it speaks against the fit."""
-    off = np.flatnonzero(fit.hits < 0)
-    on = np.count_nonzero(np.abs(surface.patches[fit.hits[fit.hits >= 0], 5]) <= LEVEL)
-    starts = se3.transform(fit.T_target_source, query[off, 4:7])
-    through = np.count_nonzero(surface.pierced(np.zeros(len(surface), bool), starts, fit.placed[:, off].T) != CLEAR)
-    return on / (on + len(off) + 10), through / (on + 10)
+def target_of(placed: Placed, cell: float, flat: bool) -> PriorMap:
+    """Of a few keyframes. Nothing has had the time to move, so every surface counts as a wall."""
+    points = np.vstack([one.ends(T, _TARGET_POINTS // len(placed) + 1) for one, T in placed])
+    points[:, 2] *= not flat
+    target = PriorMap(Surface.of(points, cell, flat), np.zeros(3))
+    target.walls, target.extent = np.ones(len(target.surface), bool), EVERYWHERE
+    return target
+
+
+def query_of(placed: Placed, cell: float, flat: bool, most: int = _QUERY_POINTS) -> np.ndarray:
+    """One ray a voxel, shuffled, so that no place counts twice."""
+    rays = rays_of(placed, 2 * most)
+    if flat:
+        rays[:, 2] = rays[:, SENSOR + 2] = 0
+    firsts = np.unique(voxelize(rays[:, :3], cell)[1], return_index=True)[1]
+    return rays[np.random.default_rng(0).permutation(firsts)[:most]]
+
+
+def covariance_of(fit: Fit, cell: float, lever: float, loose: float) -> np.ndarray:
+    """In the base frame. What the fit leaves open is off by `loose` metres."""
+    squares = np.repeat([1.0, lever**-2], 3)
+    fitted = np.linalg.inv(fit.information + np.diag(1 / (squares * loose**2)))
+    return np.asarray(fitted + fit.bias + np.diag(squares * (_LEAST_ERROR * cell) ** 2))
+
+
+def find_closure(target: PriorMap, query: np.ndarray, guess: Guess, others: tuple[np.ndarray, ...] = ()) -> Closure:
+    """`others` are more poses to look around."""
+    surface, cell, (T, metres, radians) = target.surface, target.surface.size, guess
+    regions, prior, noise = Regions.of(query, surface), loose_prior(surface, surface.flat), usual_noise(surface)
+    lever = float(query[:, RANGE].mean())
+    starts, reach = [T], min(metres + cell, LOCAL * cell)
+    if metres > LOCAL * cell or radians * lever > 2 * LOCAL * cell:
+        starts += [peak for around in (T, *others) for peak in _peaks(target.field, query, around, guess, lever)]
+    found: list[Evidence] = []
+    for start in starts:
+        fit = align(surface, query, start, reach if start is T or not surface.flat else 2 * cell, prior, noise)
+        moved, turned = se3.separation(T, fit.T_target_source)
+        known = any(is_same_place(fit.T_target_source, one.fit.T_target_source, cell) for one in found)
+        if not known and ((moved <= metres + 2 * cell and turned <= radians + 2 * cell / lever) or not found):
+            found.append(
+                traced(surface, target.walls, query, assess(surface, target.walls, target.extent, regions, fit))
+            )
+    best, *rivals = sorted(found, key=lambda one: -one.nats)
+    moved, turned = se3.separation(T, best.fit.T_target_source)
+    allowed = moved <= metres + 2 * cell and turned <= radians + 2 * cell / lever
+    return Closure(best, allowed and all(best.log_odds(rival) > CERTAIN for rival in rivals))
+
+
+def _peaks(field: Field, query: np.ndarray, T: np.ndarray, guess: Guess, lever: float) -> list[np.ndarray]:
+    """The best few poses of a window around T, and none that is far behind."""
+    points = query[field.upright(query, T)[:MOST_POINTS], :3].copy()
+    if not len(points):
+        return []
+    tiles, step = min(math.ceil(2 * guess.metres / (TILE * field.cell)), _MOST_TILES), field.cell / lever
+    count = math.ceil(min(guess.radians, math.pi) / step)
+    turns = np.arange(-count, count + 1) * step
+    sums = field.window(points, T, turns, max(tiles, 1))
+    scores, middle, peaks = sums.max(axis=0), sums.shape[1] // 2, []
+    y, x = np.ogrid[-middle:middle, -middle:middle]
+    scores[np.hypot(x, y) > guess.metres / field.cell + 1] = 0
+    least = _RIVAL * scores.max()
+    for _ in range(_PEAKS):
+        row, column = divmod(int(scores.argmax()), 2 * middle)
+        if scores[row, column] <= least:
+            break
+        peaks.append(field.moved(T, column - middle, row - middle, turns[sums[:, row, column].argmax()]))
+        scores[max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4] = 0
+    return peaks

@@ -9,7 +9,7 @@ import numpy as np
 
 from registration_ros.fitting.floor import floor_heights
 from registration_ros.jit import kernel
-from registration_ros.mapping.fusion import Placed
+from registration_ros.mapping.keyframes import Placed
 
 OBSTACLE_HEIGHTS = (0.15, 2.0)  # above the floor
 _MOST_CELLS = 100_000_000
@@ -22,6 +22,13 @@ class FloorPlan(NamedTuple):
     free: np.ndarray
     corner: np.ndarray  # x, y
     resolution: float
+
+    def cells_of(self, points: np.ndarray) -> np.ndarray:
+        """A mask of those that hold a point."""
+        cells, mask = np.floor((points[:, :2] - self.corner) / self.resolution), np.zeros_like(self.free)
+        columns, rows = cells[((cells >= 0) & (cells < mask.shape[::-1])).all(axis=1)].astype(np.int64).T
+        mask[rows, columns] = True
+        return mask
 
 
 def above_floor(points: np.ndarray, placed: Placed, base_height: float) -> np.ndarray:
@@ -46,18 +53,21 @@ def above_floor(points: np.ndarray, placed: Placed, base_height: float) -> np.nd
 
 
 def floor_plan(
-    obstacles: np.ndarray, open_floor: np.ndarray, placed: Placed, resolution: float, top: float
+    obstacles: np.ndarray, open_floor: np.ndarray, placed: Placed, resolution: float, top: float, old: FloorPlan | None
 ) -> FloorPlan:
-    """Free are the cells of `open_floor`, and those that a ray crossed less than `top` above the base."""
+    """Free are the cells of `open_floor`, and those that a ray crossed less than `top` above the base.
+
+    It spans the `old` plan too, whose cells it shares.
+    """
     known = [part[:, :2] for part in (obstacles, open_floor, np.array([T[:3, 3] for _, T in placed])) if len(part)]
+    anchor, resolution = (old.corner, old.resolution) if old else (np.zeros(2), resolution)
+    known += [anchor + resolution * (np.array([(1, 1), old.free.shape[::-1]]) - 0.5)] if old else []
     low, high = np.min([part.min(axis=0) for part in known], 0), np.max([part.max(axis=0) for part in known], 0)
-    while np.prod((high - low) / resolution + 4) > _MOST_CELLS:
+    while np.prod((high - low) / resolution + 4) > _MOST_CELLS and not old:
         resolution *= 2
-    corner = (np.floor(low / resolution) - 1) * resolution
-    occupied, free = np.zeros((2, *((high - corner) / resolution + 2).astype(int)[::-1]), bool)
-    for cells, points in ((occupied, obstacles), (free, open_floor)):
-        columns, rows = ((points[:, :2] - corner) / resolution).astype(np.int64).T
-        cells[rows, columns] = True
+    corner = anchor + (np.floor((low - anchor) / resolution) - 1) * resolution
+    blank = np.zeros(((high - corner) / resolution + 2).astype(int)[::-1], bool)
+    occupied, free = map(FloorPlan(blank, blank, corner, resolution).cells_of, (obstacles, open_floor))
     for keyframe, T in placed:
         T = T.copy()
         T[:2, 3] -= corner

@@ -12,12 +12,10 @@ from registration_ros.geometry import cells as grid
 from registration_ros.geometry.cells import cell_of, entry_at
 from registration_ros.geometry.voxels import voxelize
 from registration_ros.jit import kernel, leaf, whole
-from registration_ros.mapping.keyframes import Keyframe
-
-Placed = list[tuple[Keyframe, np.ndarray]]  # each with its T_map_base
+from registration_ros.mapping.keyframes import MOST_RAYS, Placed
 
 _BATCH = 40  # keyframes
-_RAYS, _FEWEST_RAYS, _MOST_RAYS = 1_800_000, 3000, 6000  # in all, and of a keyframe, whose first are the long ones
+_RAYS, _FEWEST_RAYS = 1_800_000, 3000  # in all, and of a keyframe, whose first are the long ones
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
 _SEEN_THROUGH, _SEEN_THROUGH_FLAT = 0.27, 0.6  # share of the sightings; in one plane, rays cross a place far more often
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
@@ -55,7 +53,7 @@ def _in_halves(work: Callable[[Placed], np.ndarray], placed: Placed) -> list[np.
 def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
     """For points that have a voxel each: how many keyframes saw something there, and how many saw through it."""
     table, cells, sieve = _index(points, voxel)
-    rays = min(max(_RAYS // len(placed), _FEWEST_RAYS), _MOST_RAYS)
+    rays = min(max(_RAYS // len(placed), _FEWEST_RAYS), MOST_RAYS)
 
     def count(share: Placed) -> np.ndarray:
         tally = np.zeros((len(points), 6), np.float32)

@@ -1,181 +1,270 @@
-"""Submaps, the links between them, and the corrections that make the links agree.
-
-Each submap stays in the drive's frame as it was tracked. A link says how that frame had drifted from one submap to
-another, so the links along the drive are identities, and only loop closures are not.
-"""
+"""Submaps, the motions between them, and their poses. Each new submap is looked for among the earlier ones."""
 
 from __future__ import annotations
 
-import bisect
 import copy
-import heapq
-from collections.abc import Sequence
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from registration_ros.geometry import se3
-from registration_ros.mapping.closure import Scale, find_closure
-from registration_ros.mapping.keyframes import Keyframe, Submap
-from registration_ros.registration.pose_graph import Edge, optimize, point_information
+from registration_ros.localization.prior_map import PriorMap
+from registration_ros.mapping.closure import LOCAL, Closure, Guess, covariance_of, find_closure, query_of, target_of
+from registration_ros.mapping.keyframes import Placed, Submap
+from registration_ros.mapping.solver import WORLD, Edge, adjoint, solve
 
-# Lengths are in cells.
-_LINK_DRIFT = 0.5  # what a closure leaves open
-_SAME_VIEW, _SAME_PLACE = 15.0, 10.0
-_NEGLIGIBLE = 0.15  # a closure is no more exact than this
-_VISITS = 2  # that are kept of each place; the second shows what had moved in the first
-_TRIES = 2
-
-
-class Link(NamedTuple):
-    T_old_new: np.ndarray
-    drift: float  # metres by which it may be off
-    closure: bool
-
-
-class _Anchor(NamedTuple):
-    """Ties a point of the drive to a submap that was kept."""
-
-    travelled: float
-    submap: int
-    link: Link
+DRIFT = 0.02  # the most that a metre adds where the scans fix the pose
+_BLOCK = 3  # submaps that share one target
+_RECENT = 4  # submaps, which the odometer still remembers
+_KEPT_TARGETS = 6
+_SAME_PLACE = 15  # cells, of the base and of the middle of its view
+_VISITS = 2  # that are kept of a place in 3D, and twice that in 2D; a later one shows what had moved in the first
+_PLAIN_OVERLAP = 0.7  # with which a closure over a long drift needs no second one
+_WHEELS_ALONE = 0.5  # metres of doubt, up to which odometry may join what the scans neither confirm nor deny
+_LEVEL_DOUBT = 0.05  # radians between a vehicle's up and the true one
+_FAR = 1e3  # metres
 
 
-class Corrections:
-    """From the drive's frame to the map's, anywhere along the drive."""
+class Jump(NamedTuple):
+    """A closure that waits for a second one."""
 
-    def __init__(self, travelled: Sequence[float], T_map_drive: Sequence[np.ndarray]) -> None:
-        self._travelled, self._T_map_drive = travelled, T_map_drive
-
-    def moved(self, T: np.ndarray) -> Corrections:
-        return Corrections(self._travelled, [T @ one for one in self._T_map_drive])
-
-    def pose(self, travelled: float, T_drive_base: np.ndarray) -> np.ndarray:
-        """T_map_base, blended between the nearest two corrections so that the path has no steps."""
-        after = bisect.bisect(self._travelled, travelled)
-        first = self._T_map_drive[max(after - 1, 0)] @ T_drive_base
-        if not 0 < after < len(self._travelled):
-            return first
-        share = (travelled - self._travelled[after - 1]) / (self._travelled[after] - self._travelled[after - 1])
-        return first @ se3.exp(share * se3.log(se3.invert(first) @ self._T_map_drive[after] @ T_drive_base))
-
-
-class Loop(NamedTuple):
-    old: Submap
-    new: Submap
-    metres: float  # of drift that it found
+    edge: Edge
+    T_true_drifted: np.ndarray
 
 
 class Graph:
-    """Keeps a submap only while its place has had few visits, and so grows with the area."""
+    """Keeps a submap's rays only while its place has had few visits, and so grows with the area."""
 
-    def __init__(self, scale: Scale, drifts: bool, piece: int = 1) -> None:
-        """Poses in a prior map do not drift, and need no closures."""
-        self.scale, self._drifts, self.piece = scale, drifts, piece
+    def __init__(self) -> None:
         self.submaps: list[Submap] = []
-        self.links: dict[tuple[int, int], Link] = {}  # by old and new submap
-        self._anchors: list[_Anchor] = []
+        self.poses = np.zeros((0, 4, 4))
+        self.edges: list[Edge] = []
+        self.before: list[int | None] = []  # each submap's forerunner in its odometer
+        self.unclosed: set[int] = set()  # submaps that found no closure while their drift was large
+        self.at_odds: set[int] = set()  # of those, the ones that came to the same spot and contradict it
+        self.largest_drift = 0.0  # that a closure found, in metres
+        self._foci, self._kept = np.zeros((0, 3)), np.zeros(0, bool)
+        self._last: dict[int, int] = {}  # by odometer
+        self._jump: Jump | None = None
+        self._targets: OrderedDict[tuple[int, ...], PriorMap] = OrderedDict()
 
     def copy(self) -> Graph:
         twin = copy.copy(self)
-        twin.submaps, twin.links, twin._anchors = self.submaps.copy(), self.links.copy(), self._anchors.copy()
+        twin.__dict__ = {name: copy.copy(value) for name, value in vars(self).items()} | {"_targets": OrderedDict()}
         return twin
 
-    @property
-    def keyframes(self) -> list[Keyframe]:
-        return [keyframe for submap in self.submaps for keyframe in submap.keyframes]
+    def placed(self, nodes: Iterable[int]) -> Placed:
+        return [(one, self.poses[k] @ T) for k in nodes for one, T in self.submaps[k].placed_in(self.submaps[k])]
 
-    def add(self, new: Submap, drift: float, closing: bool = True) -> None:
-        """`drift` is what may have built up since the last submap."""
-        if not self.submaps:
-            return self._keep(new, {})
-        _, last, behind = self._anchors[-1]
-        chain = Link(behind.T_old_new, behind.drift + drift, False)
-        routes = self._routes(last, chain)
-        found = self._closure(new, routes) if closing and self._drifts else None
-        if found:
-            routes = self._routes(*found)
-        if not self._well_known(new, routes):
-            return self._keep(new, {last: chain} | dict([found] if found else []))
-        if found and found[0] != last and not {(found[0], last), (last, found[0])} & self.links.keys():
-            T = found[1].T_old_new @ se3.invert(chain.T_old_new)
-            self.links[found[0], last] = Link(T, chain.drift + found[1].drift, True)
-        self._anchors.append(_Anchor(new.travelled, *(found or (last, chain))))
+    def stretch(self, node: int, count: int) -> Placed:
+        """A submap's keyframes with those of its forerunners, in its frame."""
+        placed, k = [], node
+        for _ in range(count):
+            placed += self.submaps[k].placed_in(self.submaps[node])
+            if (k := self.before[k]) is None:  # type: ignore[assignment]
+                break
+        return placed
 
-    def _keep(self, new: Submap, links: dict[int, Link]) -> None:
-        self.links |= {(old, len(self.submaps)): link for old, link in links.items()}
-        self._anchors.append(_Anchor(new.travelled, len(self.submaps), Link(np.eye(4), 0.0, False)))
-        self.submaps.append(new)
+    def add(self, submap: Submap, closing: bool = True) -> None:
+        new, last = len(self.submaps), self._last.get(submap.kind.odometer)
+        self.submaps.append(submap)
+        self.before.append(last)
+        self._last[submap.kind.odometer] = new
+        self._foci, self._kept = np.vstack([self._foci, submap.middle.focus]), np.append(self._kept, True)
+        links = [self._chain(last, new)] if last is not None else []
+        links += [self._bridge(new)] if submap.bridge else []
+        pose = self.poses[links[0].old] @ links[0].T_old_new if links else submap.T_odometer_submap
+        self.poses = np.vstack([self.poses, pose[None]])
+        self.edges += [link for link in links if link.firm]
+        if submap.bridge:
+            self._cross(links[-1], submap.bridge.by_wheels)
+        if not closing:
+            self.unclosed.add(new)
+        elif self.close(new) and self._well_known(new):
+            self.submaps[new], self._kept[new] = submap._replace(keyframes=()), False
 
-    def _routes(self, first: int, link: Link) -> dict[int, Link]:
-        """From a new submap, which `link` ties to `first`, to every other by the way with the least drift."""
-        beside: dict[int, list[tuple[int, Link, bool]]] = {k: [] for k in range(len(self.submaps))}
-        for (old, new), step in self.links.items():
-            beside[new].append((old, step, False))
-            beside[old].append((new, step, True))
-        routes, heap = {first: link}, [(link.drift, first)]
-        while heap:
-            drift, here = heapq.heappop(heap)
-            for there, step, backward in beside[here]:
-                if there not in routes or drift + step.drift < routes[there].drift:
-                    T = (se3.invert(step.T_old_new) if backward else step.T_old_new) @ routes[here].T_old_new
-                    routes[there] = Link(T, drift + step.drift, False)
-                    heapq.heappush(heap, (routes[there].drift, there))
-        return routes
+    def _chain(self, old: int, new: int) -> Edge:
+        """Half of each one's drift lies between their middles."""
+        first, second = self.submaps[old], self.submaps[new]
+        A = adjoint(se3.invert(second.T_odometer_submap))
+        covariance, metres, radians = ((a + b) / 2 for a, b in zip(first.drift, second.drift, strict=True))  # type: ignore[operator]
+        T = se3.invert(first.T_odometer_submap) @ second.T_odometer_submap
+        return Edge(old, new, T, np.linalg.inv(A @ covariance @ A.T), metres, radians)
 
-    def _closure(self, new: Submap, routes: dict[int, Link]) -> tuple[int, Link] | None:
-        cell, near = self.scale.cell, []
-        just_passed = [anchor.submap for anchor in self._anchors[-2:] if not anchor.link.drift]
-        for k, route in routes.items():
-            gap = float(np.median(_gaps(se3.transform(route.T_old_new, new.foci), self.submaps[k].foci)))
-            if gap < _SAME_VIEW * cell + route.drift and k not in just_passed:
-                near.append((gap, k))
-        for _, k in sorted(near)[:_TRIES]:
-            old, (T, drift, _) = self.submaps[k], routes[k]
-            guess = se3.invert(old.T_drive_submap) @ T @ new.T_drive_submap
-            fitted = find_closure(old, new, guess, drift + 2 * cell, self.scale)
-            if fitted is not None:
-                return k, Link(old.T_drive_submap @ fitted @ se3.invert(new.T_drive_submap), _LINK_DRIFT * cell, True)
+    def _bridge(self, new: int) -> Edge:
+        first, second = self.submaps[new - 1], self.submaps[new]
+        assert second.bridge is not None
+        T_before_after, (covariance, metres, radians), *_ = second.bridge
+        T_submap_start = se3.invert(second.T_odometer_submap) @ second.keyframes[0].T_odometer_base
+        A, arm = adjoint(T_submap_start), float(np.linalg.norm(T_submap_start[:3, 3]))
+        T = se3.invert(first.T_odometer_submap) @ T_before_after @ second.T_odometer_submap
+        metres += arm * radians + (first.drift.metres + second.drift.metres) / 2
+        return Edge(new - 1, new, T, np.linalg.inv(A @ covariance @ A.T), metres, radians, firm=False)
+
+    def _cross(self, bridge: Edge, by_wheels: bool) -> None:
+        """A bridge that the scans on its two sides deny is dropped, since the vehicle was moved."""
+        old, new = bridge[:2]
+        if not (stretch := self.stretch(old, _BLOCK + 1)):
+            return self.edges.append(bridge)
+        kind = self.submaps[old].kind
+        target, query = target_of(stretch, kind.cell, kind.flat), query_of(self.stretch(new, 1), kind.cell, kind.flat)
+        found = find_closure(target, query, Guess(bridge.T_old_new, bridge.metres, bridge.radians))
+        if found.holds or not found.contradicted:
+            self.edges.append(bridge._replace(firm=by_wheels and bridge.metres < _WHEELS_ALONE))
+        if found.holds and (found.fixed or by_wheels):
+            self.accept([self.edge(old, new, found, bridge.metres, bridge.radians)._replace(closure=False)])
         return None
 
-    def _well_known(self, new: Submap, routes: dict[int, Link]) -> bool:
-        visits, radius = np.zeros(len(new.keyframes)), _SAME_PLACE * self.scale.cell
-        for k, (T, _, _) in routes.items():
-            old, positions = self.submaps[k], se3.transform(T, new.positions)
-            if _gaps(positions[:1], old.positions[:1])[0] < 30 * radius:
-                views = np.hstack([positions, se3.transform(T, new.foci)])
-                visits += _gaps(views, np.hstack([old.positions, old.foci])) < 1.5 * radius
-        return bool(visits.min() >= 1 and np.median(visits) >= _VISITS)
+    def edge(self, old: int, new: int, found: Closure, metres: float, radians: float) -> Edge:
+        """A closure that leaves an axis open leaves the drift too."""
+        submap = self.submaps[new]
+        cell, lever = submap.kind.cell, submap.middle.lever
+        information = np.linalg.inv(covariance_of(found.evidence.fit, cell, lever, _FAR))
+        limits = (cell / 2, cell / 2 / lever) if found.fixed else (metres, radians)
+        return Edge(old, new, found.T_target_query, information, *limits, closure=True)
 
-    def solve(self) -> tuple[Corrections, list[Loop]]:
-        """The first submap stays where it is."""
-        poses, cell = [submap.T_drive_submap for submap in self.submaps], self.scale.cell
-        edges = [self._edge(old, new, link) for (old, new), link in self.links.items()]
-        misses = [se3.separation(poses[e.source], poses[e.target] @ e.T_target_source) for e in edges]
-        worst, kept = max((metres + 20 * cell * radians for metres, radians in misses), default=0), [True] * len(edges)
-        solved = poses
-        if worst > 2 * _NEGLIGIBLE * cell:
-            # At first every closure is far off, so the tolerance that tells a false one can only come second.
-            solved, _ = optimize(solved, edges, 2 * max(worst, cell))
-            solved, kept = optimize(solved, edges, 2 * cell)
-        shifts = [after @ se3.invert(before) for before, after in zip(poses, solved, strict=True)]
-        corrections = Corrections(
-            [anchor.travelled for anchor in self._anchors],
-            [shifts[anchor.submap] @ anchor.link.T_old_new for anchor in self._anchors],
-        )
-        return corrections, [
-            Loop(self.submaps[edge.target], self.submaps[edge.source], miss[0])
-            for edge, miss, held in zip(edges, misses, kept, strict=True)
-            if edge.uncertain and held
-        ]
+    def close(self, new: int) -> bool:
+        """Tries the nearest submap across a long drift, and then the nearest of the others."""
+        submap, cell = self.submaps[new], self.submaps[new].kind.cell
+        self.at_odds.discard(new)
+        drifts, ways = self.drifts_from(new)
+        apart, between = self._gaps(new)
+        gaps = between + apart / 4
+        # The way there must be a detour, or the odometer has done all that a closure could.
+        near = self._kept & (gaps < submap.middle.lever + drifts) & (drifts > 2 * DRIFT * apart) & np.isfinite(drifts)
+        near[max(new - _RECENT, 0) : new + _RECENT + 1] = False
+        long = drifts > LOCAL * cell + 2 * DRIFT * apart
+        for among in (near & long, near & ~long):
+            if among.any():
+                old = int(np.where(among, gaps, np.inf).argmin())
+                if self._try(old, new, float(drifts[old]), self._turn(ways, old)):
+                    return True
+                if long[old]:
+                    self.unclosed.add(new)
+        return False
 
-    def _edge(self, old: int, new: int, link: Link) -> Edge:
-        source, points = self.submaps[new], self.submaps[new].rays(200)[:, :3].astype(float)
-        weight = 100 / len(points) * min(1.0, _LINK_DRIFT * self.scale.cell / max(link.drift, 1e-9))
-        T = se3.invert(self.submaps[old].T_drive_submap) @ link.T_old_new @ source.T_drive_submap
-        return Edge(new, old, T, weight * point_information(points), link.closure)
+    def _gaps(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """To every submap: between the bases, and between the middles of their views."""
+        positions = self.poses[:, :3, 3]
+        foci = positions + np.einsum("nij,nj->ni", self.poses[:, :3, :3], self._foci)
+        return np.linalg.norm(positions - positions[node], axis=1), np.linalg.norm(foci - foci[node], axis=1)
+
+    def drifts_from(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """To every submap by the way with the least drift, and the next node on each one's way back."""
+        from scipy.sparse import csr_matrix
+        from scipy.sparse.csgraph import dijkstra
+
+        count = len(self.submaps) + 1
+        least = {(edge.old % count, edge.new): edge.metres + 1e-9 for edge in self.edges}
+        pairs = np.array(list(least), np.int32).reshape(-1, 2).T
+        drifts, ways = dijkstra(csr_matrix((list(least.values()), pairs), (count, count)), False, node, True)
+        return drifts[:-1], ways
+
+    def _turn(self, ways: np.ndarray, node: int) -> float:
+        steps, count = set(), len(ways)
+        while ways[node] >= 0:
+            steps |= {(node, ways[node]), (ways[node], node)}
+            node = ways[node]
+        return sum({edge[:2]: edge.radians for edge in self.edges if (edge.old % count, edge.new) in steps}.values())
+
+    def _try(self, old: int, new: int, metres: float, radians: float) -> bool:
+        kind, submap = self.submaps[old].kind, self.submaps[new]
+        first, target = self._target(old, new)
+        long = metres > LOCAL * kind.cell
+        query = query_of(self.stretch(new, 1 + (_BLOCK - 1) * long), kind.cell, kind.flat)
+        T_first_old = se3.invert(self.submaps[first].T_odometer_submap) @ self.submaps[old].T_odometer_submap
+        T = se3.invert(self.poses[old]) @ self.poses[new]
+        others = (T_first_old @ _on_ground_of(T),) if long and kind.upright and not kind.flat else ()
+        found = find_closure(target, query, Guess(T_first_old @ T, metres, radians), others)
+        if long and found.contradicted and self._gaps(new)[1][old] < submap.middle.lever / 2:
+            self.at_odds.add(new)
+        if not found.holds or (long and not found.fixed):
+            return False
+        edge = self.edge(old, new, found, metres, radians)
+        edges = [edge._replace(T_old_new=se3.invert(T_first_old) @ edge.T_old_new)]
+        T_map_new = self.poses[old] @ edges[0].T_old_new
+        jump = math.dist(T_map_new[:3, 3], self.poses[new, :3, 3])
+        if jump > LOCAL * kind.cell and found.evidence.cover < _PLAIN_OVERLAP:
+            waiting, self._jump = self._jump, Jump(edges[0], T_map_new @ se3.invert(self.poses[new]))
+            if waiting is None or waiting.edge.new == new or abs(waiting.edge.new - new) > 2 * _BLOCK:
+                return False
+            apart, turned = se3.separation(waiting.T_true_drifted @ self.poses[new], T_map_new)
+            if apart + turned * submap.middle.lever > LOCAL * kind.cell:
+                return False
+            edges.append(waiting.edge)
+        self.largest_drift = max(self.largest_drift, jump)
+        self.at_odds.discard(new)
+        self.accept(edges)
+        return True
+
+    def _target(self, old: int, new: int) -> tuple[int, PriorMap]:
+        """Of the submaps around an old one, and the one whose frame it is in."""
+        start, kind = old // _BLOCK * _BLOCK, self.submaps[old].kind
+        around = range(max(start - 1, 0), min(start + _BLOCK + 1, len(self.submaps)))
+        nodes = tuple(k for k in around if self.submaps[k].kind == kind and abs(k - new) > _BLOCK)
+        if nodes not in self._targets:
+            placed = [pair for k in nodes for pair in self.submaps[k].placed_in(self.submaps[nodes[0]])]
+            self._targets[nodes] = target_of(placed, kind.cell, kind.flat)
+        self._targets.move_to_end(nodes)
+        if len(self._targets) > _KEPT_TARGETS:
+            self._targets.popitem(last=False)
+        return nodes[0], self._targets[nodes]
+
+    def accept(self, edges: list[Edge]) -> None:
+        """A small correction only moves the new submap. A large one is spread over the whole graph at once."""
+        self.edges += edges
+        old, new, T_old_new = edges[0][:3]
+        submap, T = self.submaps[new], T_old_new if old == WORLD else self.poses[old] @ T_old_new
+        metres, radians = se3.separation(T, self.poses[new])
+        if len(edges) > 1 or metres + radians * submap.middle.lever > LOCAL / 2 * submap.kind.cell:
+            self.solve(len(edges), 4)
+            self._jump = None
+        elif new == len(self.submaps) - 1:
+            self.poses[new] = T
+
+    def _well_known(self, new: int) -> bool:
+        submap = self.submaps[new]
+        radius = _SAME_PLACE * submap.kind.cell
+        apart, between = self._gaps(new)
+        near = np.flatnonzero((self._kept & (apart < 3 * radius) & (between < 3 * radius))[: new - _RECENT])
+        visits, views = np.zeros(len(submap.keyframes)), _views(self.placed([new]))
+        for visit in np.split(near, np.flatnonzero(np.diff(near) > _RECENT) + 1) if len(near) else ():
+            visits += np.linalg.norm(views[:, None] - _views(self.placed(visit)), axis=2).min(axis=1) < radius
+        return bool(visits.min() >= 1 and np.median(visits) >= _VISITS * (1 + submap.kind.flat))
+
+    def pieces(self, guessed: bool = False) -> np.ndarray:
+        """A label for each submap, and last for WORLD. Those that firm edges join share one."""
+        from scipy.sparse import csr_matrix
+        from scipy.sparse.csgraph import connected_components
+
+        count = len(self.submaps) + 1
+        pairs = np.array([edge[:2] for edge in self.edges if edge.firm or guessed], int).reshape(-1, 2).T % count
+        return np.asarray(connected_components(csr_matrix((np.ones(pairs.shape[1]), pairs), (count, count)), False)[1])
+
+    def solve(self, believed: int = 0, rounds: int = 12) -> None:
+        """The first submap of each piece stays where it is, unless the piece is tied to WORLD."""
+        labels, flat = self.pieces(guessed=True), self.submaps[0].kind.flat
+        loose = labels[:-1] != labels[WORLD]  # an old map has its own idea of level
+        upright = np.array([one.kind.upright and not flat for one in self.submaps]) & loose
+        ups = np.array([one.middle.up for one in self.submaps]) * upright[:, None] / _LEVEL_DOUBT
+        firsts = [int(k) for k in np.unique(labels[:-1], return_index=True)[1] if loose[k]]
+        pins = []
+        for k in firsts:
+            information, up = np.eye(6) * 1e8, self.poses[k, 2, :3]
+            if upright[k]:
+                information[3:, 3:] = 1e8 * np.outer(up, up) + np.eye(3)
+            pins.append(Edge(WORLD, k, self.poses[k].copy(), information, 0.0, 0.0))
+        self.poses = solve(self.poses, pins + self.edges, ups, flat, believed, rounds)
 
 
-def _gaps(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """From each row to the nearest of the others."""
-    return np.linalg.norm(rows[:, None] - others, axis=2).min(axis=1)
+def _on_ground_of(T_old_new: np.ndarray) -> np.ndarray:
+    """Height and tilt drift too, but a vehicle that comes back most likely stands on the same ground."""
+    x, y, _, _, _, yaw = se3.to_xyz_rpy(T_old_new)
+    return se3.from_xyz_rpy([x, y, 0, 0, 0, yaw])
+
+
+def _views(placed: Placed) -> np.ndarray:
+    return np.array([(*T[:3, 3], *se3.transform(T, one.focus)) for one, T in placed])

@@ -1,4 +1,4 @@
-"""The scans that a map is made from, packed small."""
+"""The scans that a map is made from, packed small, and the short stretches of a drive that they form."""
 
 from __future__ import annotations
 
@@ -7,64 +7,122 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.plane_model import RANGE
-from registration_ros.fitting.surface_icp import deskewed
+from registration_ros.fitting.plane_model import RANGE, SENSOR
+from registration_ros.fitting.surface_icp import Fit, deskewed
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.scan import Scan
 
+MOST_RAYS = 6000  # of a keyframe, whose starts are kept
 _FARTHEST = 500  # cells; past it, a pose's small error in heading smears a point over several
 
 
 class Keyframe(NamedTuple):
-    T_drive_base: np.ndarray  # as tracked, with all its drift
+    T_odometer_base: np.ndarray  # as tracked, with all its drift
     travelled: float  # metres since the drive began
     up: np.ndarray  # in the base frame
-    packed: np.ndarray  # 6 x N int16: each ray's end and start in the base frame. Any prefix is an even sample
-    unit: float  # metres per step of `packed`
+    packed: np.ndarray  # 3 x N int16: each ray's end in the base frame. Any prefix is an even sample
+    sensors: np.ndarray  # the same of the first rays' starts
+    unit: float  # metres per step of those
     focus: np.ndarray  # the middle of what it sees, in the base frame
+    lever: float  # a typical range
+    weak: bool  # the scan left x, y or yaw open
 
     @classmethod
-    def of(cls, scan: Scan, T_drive_base: np.ndarray, velocity: np.ndarray, travelled: float, cell: float) -> Keyframe:
+    def of(cls, scan: Scan, fit: Fit, travelled: float, cell: float) -> Keyframe:
         rows = np.vstack([scan.points, scan.surplus])
-        rays = np.vstack([deskewed(rows, velocity), rows[:, 4:7].T])
         near = rows[:, RANGE] < _FARTHEST * cell
-        rays = rays if near.all() or not near.any() else rays[:, near]
-        unit = float(np.abs(rays).max()) / 32_000
+        rows = rows if near.all() or not near.any() else rows[near]
+        ends, starts = deskewed(rows, fit.velocity), rows[:MOST_RAYS, SENSOR:RANGE].T
+        unit = np.float32(max(np.abs(ends).max(), np.abs(starts).max()) / 32_000)
         up = np.array([0.0, 0.0, 1.0]) if scan.T_odom_base is None else scan.T_odom_base[2, :3].copy()
-        packed = np.rint(rays / np.float32(unit)).astype(np.int16)
-        return cls(T_drive_base, travelled, up, packed, unit, np.median(rays[:3, :201], axis=1).astype(float))
+        packed, sensors = (np.rint(xyz / unit).astype(np.int16, order="C") for xyz in (ends, starts))
+        some = np.sort(np.vstack([ends[:, :400], rows[:400, RANGE]]), axis=1)
+        *focus, lever = some[:, some.shape[1] // 2].tolist()
+        weak = bool({"x", "y", "yaw"} & {*fit.weak})
+        return cls(fit.T_target_source, travelled, up, packed, sensors, float(unit), np.array(focus), lever, weak)
 
     def ends(self, T: np.ndarray, most: int | None = None) -> np.ndarray:
         """N x 3, with the base at T."""
-        return _placed(T, self.packed[:3, :most].copy(), self.unit)
+        return _placed(T, self.packed, self.unit, most or self.packed.shape[1])
 
-    def starts(self, T: np.ndarray, most: int | None = None) -> np.ndarray:
-        return _placed(T, self.packed[3:, :most].copy(), self.unit)
+    def starts(self, T: np.ndarray, most: int) -> np.ndarray:
+        return _placed(T, self.sensors, self.unit, most)
 
 
 @kernel
-def _placed(T: np.ndarray, xyz: np.ndarray, unit: float) -> np.ndarray:
-    points = np.empty((xyz.shape[1], 3))
+def _placed(T: np.ndarray, xyz: np.ndarray, unit: float, most: int) -> np.ndarray:
+    points = np.empty((min(xyz.shape[1], most), 3))
     for i in range(len(points)):
         for k in range(3):
             points[i, k] = unit * (T[k, 0] * xyz[0, i] + T[k, 1] * xyz[1, i] + T[k, 2] * xyz[2, i]) + T[k, 3]
     return points
 
 
-class Submap:
+Placed = list[tuple[Keyframe, np.ndarray]]  # each with its pose
+
+
+def rays_of(placed: Placed, most: int) -> np.ndarray:
+    """About so many, N x 8 as `align` takes them."""
+    each = min(most // len(placed) + 1, MOST_RAYS)
+    ends = np.vstack([one.ends(T, each) for one, T in placed])
+    starts = np.vstack([one.starts(T, each) for one, T in placed])
+    return np.column_stack([ends, 0 * ends[:, 0], starts, np.linalg.norm(ends - starts, axis=1)]).astype(np.float32)
+
+
+class Doubt(NamedTuple):
+    """How far off a motion may be: as a covariance for weighing it, and as limits for looking around."""
+
+    covariance: np.ndarray  # 6 x 6
+    metres: float
+    radians: float
+
+
+class Bridge(NamedTuple):
+    """Over a moment that the scans could not follow, from the previous submap's odometer to this one's."""
+
+    T_before_after: np.ndarray
+    doubt: Doubt  # in the base frame
+    by_wheels: bool
+    metres: float  # driven meanwhile
+
+
+class Kind(NamedTuple):
+    """What the submaps of one odometer have in common."""
+
+    odometer: int
+    cell: float
+    flat: bool
+    upright: bool  # the keyframes' `up` holds
+
+
+class Submap(NamedTuple):
     """A stretch of the drive that is short enough to be rigid. Its frame is that of its middle keyframe."""
 
-    def __init__(self, keyframes: Sequence[Keyframe]) -> None:
-        self.keyframes, middle = keyframes, keyframes[len(keyframes) // 2]
-        self.T_drive_submap, self.travelled = middle.T_drive_base, middle.travelled
-        self.positions = np.array([one.T_drive_base[:3, 3] for one in keyframes])
-        self.foci = np.array([se3.transform(one.T_drive_base, one.focus) for one in keyframes])
+    kind: Kind
+    keyframes: Sequence[Keyframe]  # none once its place is well known
+    middle: Keyframe  # without its rays
+    drift: Doubt  # that builds up along it, in the odometer's frame
+    bridge: Bridge | None
+    metres: float  # driven
 
-    def rays(self, most: int) -> np.ndarray:
-        """About so many, N x 8 as `align` takes them."""
-        T_submap_drive, each = se3.invert(self.T_drive_submap), most // len(self.keyframes) + 1
-        placed = [(one, T_submap_drive @ one.T_drive_base) for one in self.keyframes]
-        ends = np.vstack([one.ends(T, each) for one, T in placed])
-        starts = np.vstack([one.starts(T, each) for one, T in placed])
-        return np.column_stack([ends, 0 * ends[:, 0], starts, np.linalg.norm(ends - starts, axis=1)]).astype(np.float32)
+    @classmethod
+    def of(
+        cls, kind: Kind, keyframes: Sequence[Keyframe], drift: Doubt, bridge: Bridge | None, metres: float
+    ) -> Submap:
+        middle, nothing = keyframes[len(keyframes) // 2], np.zeros((3, 0), np.int16)
+        T_middle_odometer = se3.invert(middle.T_odometer_base)
+        focus = np.mean([se3.transform(T_middle_odometer @ one.T_odometer_base, one.focus) for one in keyframes], 0)
+        lever = sum(one.lever for one in keyframes) / len(keyframes)
+        weak = 2 * sum(one.weak for one in keyframes) > len(keyframes)
+        middle = middle._replace(packed=nothing, sensors=nothing, focus=focus, lever=lever, weak=weak)
+        return cls(kind, tuple(keyframes), middle, drift, bridge, metres)
+
+    @property
+    def T_odometer_submap(self) -> np.ndarray:
+        return self.middle.T_odometer_base
+
+    def placed_in(self, other: Submap) -> Placed:
+        """The two must be of one odometer."""
+        T_other_odometer = se3.invert(other.T_odometer_submap)
+        return [(one, T_other_odometer @ one.T_odometer_base) for one in self.keyframes]

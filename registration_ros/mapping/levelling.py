@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from registration_ros.geometry import se3
-from registration_ros.mapping.keyframes import Keyframe
+from registration_ros.mapping.keyframes import Placed
 
 _MOST_TILT = 0.1  # radians between the vehicle's up and a floor's normal
 
 
-def level(keyframes: Sequence[Keyframe], poses: Sequence[np.ndarray], cell: float) -> tuple[np.ndarray, float]:
+def level(placed: Placed, cell: float) -> tuple[np.ndarray, float]:
     """The motion that lays the floor at z = 0, keeping the start's x and y; and the base's height above the floor.
 
     Ground that is no plane, such as a street, has z = 0 under the start. With none in view, the base is on it.
     """
-    some = list(zip(keyframes, poses, strict=True))[:: len(poses) // 200 + 1]
-    up, start = np.median([T[:3, :3] @ one.up for one, T in some], axis=0), poses[0][:3, 3]
+    some = placed[:: len(placed) // 200 + 1]
+    up, start = np.median([T[:3, :3] @ one.up for one, T in some], axis=0), placed[0][1][:3, 3]
     up /= np.linalg.norm(up)
     clouds = [one.ends(T, 1000) for one, T in some]
     heights = np.concatenate([(cloud - T[:3, 3]) @ up for cloud, (_, T) in zip(clouds, some, strict=True)])

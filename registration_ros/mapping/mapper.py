@@ -1,8 +1,10 @@
-"""Gathers a drive as a localizer tracks it. The scan's own thread only picks keyframes; a worker closes loops."""
+"""Gathers a drive as a localizer follows it. The scan's own thread only picks keyframes; a worker closes loops."""
 
 from __future__ import annotations
 
 import logging
+import math
+import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
@@ -13,120 +15,190 @@ from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate
 from registration_ros.localization.local_map import Odometer
 from registration_ros.localization.localizer import Localizer
-from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import Step
-from registration_ros.mapping.closure import Scale
-from registration_ros.mapping.graph import Graph
-from registration_ros.mapping.keyframes import Keyframe, Submap
+from registration_ros.mapping.closure import covariance_of
+from registration_ros.mapping.graph import DRIFT, Graph
+from registration_ros.mapping.keyframes import Bridge, Doubt, Keyframe, Kind, Submap
+from registration_ros.mapping.solver import adjoint
 
-_KEYFRAMES = 28  # in a submap
+_KEYFRAMES = 7  # in a submap
 _FIRST_SCANS = 5  # are all kept, so that a vehicle at rest gives a map too
-# The most drift per metre: where the scene fixes the pose, where the wheels carry it, and where only momentum does.
-_DRIFT, _DRIFT_ON_WHEELS, _DRIFT_COASTING = 0.02, 0.06, 0.5
-_BRIDGED_NS = 10**9  # the longest gap over which a new local map is joined to the last
-_MOST_WAITING = 8  # submaps
+_KEYFRAME_STEP, _KEYFRAME_TURN = 3, 0.15  # cells, radians
+_DRIFT_ON_WHEELS, _DRIFT_COASTING = 0.06, 0.5  # the most per metre, along an axis that the scans leave open
+_TURN_DRIFT = 0.01  # radians per radian, and per typical range driven
+_SIGMAS = 3  # that a limit stands for
+_BRIDGED, _COASTED = 60.0, 2.0  # the most seconds over which the wheels, or momentum, say anything
+_ACCELERATION = 2.0  # m/s² and rad/s²
+_SOUGHT = 3.0  # seconds for which a recording's localizer may look for its old local map
+_MOST_WAITING = 30  # submaps
+_NO_DRIFT = Doubt(np.zeros((6, 6)), 0.0, 0.0)
 
 
 class Tracked(NamedTuple):
-    piece: int
+    """Where a scan was taken."""
+
+    stamp_ns: int
+    submap: int
     travelled: float
-    T_drive_base: np.ndarray
+    T_odometer_base: np.ndarray
+
+
+class Drive(NamedTuple):
+    """All that was gathered, in every piece."""
+
+    graph: Graph
+    waiting: list[Submap]  # that the graph has yet to take
+    T_map_odometer: np.ndarray  # of the first odometer
+
+    def whole(self) -> Graph:
+        graph = self.graph.copy()
+        for submap in self.waiting:
+            graph.add(submap)
+        return graph
 
 
 class Mapper:
-    """If `live`, it never makes the localizer wait: when the worker falls behind, it leaves loops open instead."""
+    """If `live`, it never makes the localizer wait: when the worker falls behind, it leaves loops for later."""
 
-    def __init__(self, localizer: Localizer, upright: bool = False, live: bool = False) -> None:
-        """`upright`: the base's z points up even without odometry."""
+    def __init__(
+        self, localizer: Localizer, upright: bool = False, live: bool = False, earlier: Drive | None = None
+    ) -> None:
+        """`upright`: the base's z points up even without odometry. `earlier` drives are added to."""
         self._localizer, self._upright, self._live = localizer, upright, live
         localizer.observer = self._observe
-        self._worker, self._waiting = ThreadPoolExecutor(1), deque[Future[None]]()
-        self.tracked = deque[Tracked](maxlen=1000)  # of each trusted scan, for whoever wants the trajectory
-        self.pieces = 0  # stretches of the drive between which the pose was lost for good
-        self._travelled, self._T_drive_base = 0.0, np.eye(4)
-        self._graph: Graph | None = None
-        self._largest: Graph | None = None  # of the earlier pieces; the worker's own
-        self._odometer: Odometer | None = None
-        self._T_drive_map = np.eye(4)
-        self._last: Estimate | None = None
+        self.tracked = deque[Tracked](maxlen=1000)  # of the last scans, for whoever wants the trajectory
+        self._worker, self._graph = ThreadPoolExecutor(1), earlier.whole() if earlier else Graph()
+        self._settled = self._graph.copy()  # the graph between two submaps, for other threads
+        self._waiting = deque[tuple[int, Submap, Future[None]]]()
+        self._count, self._T_map_odometer = len(self._graph.submaps), earlier and earlier.T_map_odometer
+        self._kinds = weakref.WeakKeyDictionary[Odometer, Kind]()
+        self._kind: Kind | None = None
+        self._last: Step | None = None
+        self._twist, self._T_base_true = np.zeros(6), np.eye(4)
         self._keyframes: list[Keyframe] = []
-        self._T_drive_key, self._scans = np.eye(4), 0
-        self._drift = 0.0
+        self._bridge: Bridge | None = None
+        self._drift, self._metres = _NO_DRIFT, 0.0
+        self._open, self._open_metres = np.zeros(6), 0.0  # since the last keyframe, along the weak axes
+        self._scans = self._trusted_ns = 0
 
-    def snapshot(self) -> Future[Graph | None]:
-        """The drive so far or, if it is in pieces, the largest. Mapping may go on meanwhile."""
-        return self._worker.submit(self._finished, self._graph, self._keyframes.copy(), self._drift)
+    def snapshot(self) -> Future[Drive | None]:
+        """The drive so far. Mapping may go on meanwhile."""
+        if not self._live:
+            self._catch_up(0)
+        graph, future = self._settled, Future[Drive | None]()
+        waiting = [submap for number, submap, _ in self._waiting if number >= len(graph.submaps)]
+        waiting += [self._submap()] if self._keyframes else []
+        future.set_result(None if self._T_map_odometer is None else Drive(graph, waiting, self._T_map_odometer))
+        return future
 
     def close(self) -> None:
         self._localizer.observer = None
-        for job in self._waiting:
-            job.cancel()
-        self._worker.shutdown(wait=False)
+        self._worker.shutdown(wait=False, cancel_futures=True)
 
-    def _observe(self, estimate: Estimate, taken: Step, local: Odometer) -> None:
-        if estimate.T_map_base is None:
-            return
-        scan, fit = taken.scan, taken.fit
-        if self._graph is None or (local is not self._odometer and self._localizer.prior is None):
-            self._change_frame(estimate, scan, local)
-        assert self._graph is not None
-        cell, T = self._graph.scale.cell, self._T_drive_map @ estimate.T_map_base
-        self._last, self._T_drive_base, self._scans = estimate, T, self._scans + 1
-        metres, radians = se3.separation(self._T_drive_key, T)
-        step = metres + 10 * cell * radians
-        self.tracked.append(Tracked(self.pieces, self._travelled + step, T))
-        if self._scans > _FIRST_SCANS and metres + 30 * cell * radians < 3 * cell:
-            return
-        rate = _DRIFT if not fit.weak else _DRIFT_COASTING if scan.T_odom_base is None else _DRIFT_ON_WHEELS
-        self._travelled, self._drift, self._T_drive_key = self._travelled + step, self._drift + rate * step, T
-        self._keyframes.append(Keyframe.of(scan, T, fit.velocity, self._travelled, cell))
+    def _observe(self, estimate: Estimate, step: Step, odometer: Odometer) -> None:
+        scan, T = step.scan, step.fit.T_target_source
+        if estimate.T_odom_base is not None and scan.T_odom_base is not None:  # they differ if TF has it turned round
+            self._T_base_true = se3.invert(scan.T_odom_base) @ estimate.T_odom_base
+        if self._T_map_odometer is None:
+            self._T_map_odometer = np.eye(4) if estimate.T_map_base is None else estimate.T_map_base @ se3.invert(T)
+        if odometer not in self._kinds or self._kinds[odometer] is not self._kind:
+            self._change_odometer(step, odometer)
+        elif step.fit.weak:
+            self._note_weakness(step)
+        assert self._kind is not None
+        travelled, moved = self._last_travelled() if not self._keyframes else self._keyframes[-1].travelled, math.inf
+        if self._keyframes:
+            metres, radians = se3.separation(self._keyframes[-1].T_odometer_base, T)
+            travelled += metres + self._kind.cell * radians
+            moved = metres / (_KEYFRAME_STEP * self._kind.cell) + radians / _KEYFRAME_TURN / (1 + self._kind.flat)
+        self._last, self._twist, self._scans = step, odometer.tracker.motion.twist, self._scans + 1
+        if moved >= 1 or self._scans <= _FIRST_SCANS:
+            self._add_keyframe(step, travelled, self._kind.cell)
+        self.tracked.append(Tracked(estimate.stamp_ns, self._count, travelled, T @ self._T_base_true))
+        if estimate.state.trusted:
+            self._trusted_ns = scan.stamp_ns
+        elif not self._live and scan.stamp_ns - self._trusted_ns > _SOUGHT * 1e9:
+            self._localizer.search_again()
+
+    def _last_travelled(self) -> float:
+        return self.tracked[-1].travelled if self.tracked else 0.0
+
+    def _change_odometer(self, step: Step, odometer: Odometer) -> None:
+        """After a scan that did not go on from the last ones, a reset or a clock jump."""
+        self._end_submap()
+        scan, surface = step.scan, odometer.map.surface
+        kind = Kind(self._count, surface.size, surface.flat, self._upright or scan.T_odom_base is not None)
+        self._kind, self._scans = self._kinds.setdefault(odometer, kind), 0
+        self._bridge = self._last and _bridge(self._last, self._twist, step, surface.size)
+        self._open, self._open_metres = np.zeros(6), 0.0
+        if self._kind is not kind:  # it was found again, and only as well as one fit tells
+            self._open_metres = surface.size
+
+    def _note_weakness(self, step: Step) -> None:
+        if step.guess is not None:
+            rate = _DRIFT_ON_WHEELS if step.guess.source == "odometry" else _DRIFT_COASTING
+            unfixed = np.minimum(np.abs(step.fit.unfixed.diagonal()), 1)
+            self._open += unfixed * step.guess.noise
+            self._open_metres += rate * float(np.linalg.norm(step.motion[:3])) * float(unfixed[:3].max())
+
+    def _add_keyframe(self, step: Step, travelled: float, cell: float) -> None:
+        T = step.fit.T_target_source
+        keyframe = Keyframe.of(step.scan, step.fit, travelled, cell)
+        metres, radians = se3.separation(self._keyframes[-1].T_odometer_base, T) if self._keyframes else (0.0, 0.0)
         if len(self._keyframes) == _KEYFRAMES:
-            self._end_submap(self._graph)
+            self._end_submap()
+        own = covariance_of(step.fit, cell, keyframe.lever, cell + self._open_metres) + np.diag(self._open)
+        (covariance, far, turned), A = self._drift, adjoint(T)
+        self._drift = Doubt(
+            covariance + A @ own @ A.T,
+            far + DRIFT * metres + _TURN_DRIFT * radians * keyframe.lever / 2 + self._open_metres,
+            turned + _TURN_DRIFT * (radians + metres / keyframe.lever) + _SIGMAS * math.sqrt(self._open[3:].max()),
+        )
+        self._keyframes.append(keyframe)
+        self._metres += metres
+        self._open, self._open_metres = np.zeros(6), 0.0
 
-    def _change_frame(self, estimate: Estimate, scan: Scan, local: Odometer) -> None:
-        """An initial pose, a reset or a clock jump makes the localizer begin a new local map."""
-        assert estimate.T_map_base is not None
-        last, self._odometer = self._last, local
-        if last is not None and 0 < estimate.stamp_ns - last.stamp_ns < _BRIDGED_NS:
-            T, wheels = self._T_drive_base, last.T_odom_base is not None and estimate.T_odom_base is not None
-            if wheels:
-                T = T @ se3.invert(last.T_odom_base) @ estimate.T_odom_base  # type: ignore[arg-type]
-            elif last.twist is not None:
-                T = T @ se3.exp(last.twist * (estimate.stamp_ns - last.stamp_ns) * 1e-9)
-            self._T_drive_map = T @ se3.invert(estimate.T_map_base)
-            return
-        if self._graph is not None:
-            self._end_submap(self._graph)
-            self._worker.submit(self._set_aside, self._graph)
-        self.pieces += 1
-        scale = Scale(local.map.surface.size, scan.flat, self._upright or scan.T_odom_base is not None)
-        self._graph = Graph(scale, self._localizer.prior is None, self.pieces)
-        self._T_drive_map, self._T_drive_key, self._scans = np.eye(4), estimate.T_map_base, 0
+    def _submap(self) -> Submap:
+        assert self._kind is not None
+        return Submap.of(self._kind, self._keyframes, self._drift, self._bridge, self._metres)
 
-    def _end_submap(self, graph: Graph) -> None:
-        while self._waiting and (self._waiting[0].done() or (len(self._waiting) >= _MOST_WAITING and not self._live)):
-            if error := self._waiting.popleft().exception():
+    def _end_submap(self) -> None:
+        if self._keyframes:
+            self._catch_up(_MOST_WAITING)
+            submap, closing = self._submap(), len(self._waiting) <= _MOST_WAITING
+            self._waiting.append((self._count, submap, self._worker.submit(self._extend, submap, closing)))
+            self._count += 1
+        self._keyframes, self._drift, self._bridge, self._metres = [], _NO_DRIFT, None, 0.0
+
+    def _catch_up(self, most_waiting: int) -> None:
+        while self._waiting and (self._waiting[0][2].done() or (len(self._waiting) > most_waiting and not self._live)):
+            if error := self._waiting.popleft()[2].exception():
                 if not self._live:
                     raise error
-                logging.getLogger("registration_ros").warning("a stretch is missing from the map: %r", error)
-        if self._keyframes:
-            closing = len(self._waiting) < _MOST_WAITING
-            self._waiting.append(self._worker.submit(_extend, graph, self._keyframes, self._drift, closing))
-        self._keyframes, self._drift = [], 0.0
+                logging.getLogger("registration_ros").warning("a loop may be left open in the map: %r", error)
 
-    def _set_aside(self, graph: Graph) -> None:
-        self._largest = _larger(self._largest, graph)
-
-    def _finished(self, graph: Graph | None, keyframes: list[Keyframe], drift: float) -> Graph | None:
-        graph = graph and graph.copy()
-        if graph and keyframes:
-            _extend(graph, keyframes, drift, True)
-        return _larger(self._largest, graph)
+    def _extend(self, submap: Submap, closing: bool) -> None:
+        try:
+            self._graph.add(submap, closing)
+        finally:
+            self._settled = self._graph.copy()
 
 
-def _extend(graph: Graph, keyframes: list[Keyframe], drift: float, closing: bool) -> None:
-    graph.add(Submap(keyframes), drift, closing)
-
-
-def _larger(first: Graph | None, second: Graph | None) -> Graph | None:
-    return max(filter(None, (first, second)), key=lambda graph: len(graph.keyframes), default=None)
+def _bridge(last: Step, twist: np.ndarray, step: Step, cell: float) -> Bridge | None:
+    """By the wheels, or else by momentum. Either may be what the scans did not bear out, so both get room."""
+    before, after = last.scan, step.scan
+    seconds = (after.stamp_ns - before.stamp_ns) / 1e9
+    motion, by_wheels = se3.exp(twist * seconds), False
+    metres = radians = _ACCELERATION * (seconds**2 / 2 + seconds / 4)
+    if before.T_odom_base is not None and after.T_odom_base is not None and abs(seconds) < _BRIDGED:
+        rolled = se3.invert(before.T_odom_base) @ after.T_odom_base
+        length, turn = se3.separation(np.eye(4), rolled)
+        if length < np.linalg.norm(twist[:3]) * abs(seconds) + 2 * metres + cell:  # or else the odometry leapt
+            motion, by_wheels = rolled, True
+            metres, radians = _DRIFT_ON_WHEELS * length + 2 * cell, _DRIFT_ON_WHEELS * (1 + turn + length / 3)
+    if seconds < -_COASTED / 4 or (seconds > _COASTED and not by_wheels):
+        return None
+    T = last.fit.T_target_source @ motion @ se3.invert(step.fit.T_target_source)
+    metres, radians = max(metres, 2 * cell), max(radians, _DRIFT_ON_WHEELS)
+    doubt = Doubt(np.diag(np.repeat([metres, radians], 3) / _SIGMAS) ** 2, metres, radians)
+    return Bridge(T, doubt, by_wheels, math.hypot(*motion[:3, 3]))

@@ -1,4 +1,4 @@
-"""From a finished drive to its map: new, or an old one brought up to date."""
+"""From a finished graph to its maps: the site's, new or brought up to date, and one of each piece that is left over."""
 
 from __future__ import annotations
 
@@ -8,93 +8,123 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.geometry import se3
-from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxelize
-from registration_ros.mapping.closure import Scale
+from registration_ros.localization.belief import Hint
+from registration_ros.localization.follower import shifted
+from registration_ros.mapping.corrections import Corrections
 from registration_ros.mapping.floor_plan import OBSTACLE_HEIGHTS, FloorPlan, above_floor, floor_plan
-from registration_ros.mapping.fusion import Placed, fuse, seen_through, sightings
-from registration_ros.mapping.graph import Corrections, Graph
+from registration_ros.mapping.fusion import fuse, seen_through, sightings
+from registration_ros.mapping.graph import Graph
+from registration_ros.mapping.joining import finish, metres_of, pieces_of
+from registration_ros.mapping.keyframes import Placed
 from registration_ros.mapping.levelling import level
+from registration_ros.mapping.mapper import Drive
+from registration_ros.mapping.solver import WORLD
+from registration_ros.mapping.updating import OldMap, changes, repainted
 
-
-class OldMap(NamedTuple):
-    points: np.ndarray
-    free: np.ndarray  # N x 3: places that its occupancy grid has as free, if it has one
-    cell: float  # of its patches
-    resolution: float  # of its grid; 0 if it has none
+SHORTEST = 1.0  # metres of driving that make a map
 
 
 class SiteMap(NamedTuple):
+    name: str  # of its files
     points: np.ndarray
     plan: FloorPlan
+    voxel: float
+    piece: np.ndarray  # its submaps
     corrections: Corrections
-    loops: np.ndarray  # K x 2 x 3: the two ends of each closure
-    drift: float  # the most that a closure found, in metres
     levelled: bool
-    cleared: int  # points of this drive that later rays saw through
+    cleared: int  # points of this drive that other rays saw through
     added: np.ndarray  # these two against the old map
     removed: np.ndarray
 
 
-def build_map(graph: Graph, old: OldMap | None = None) -> SiteMap:
-    (corrections, loops), scale, keyframes = graph.solve(), graph.scale, graph.keyframes
-    voxel, levelled, base_height = _voxel(scale), old is None and (scale.upright or scale.flat), 0.0
-    poses = [corrections.pose(one.travelled, one.T_drive_base) for one in keyframes]
-    if scale.upright and not scale.flat:
-        T_level_map, base_height = level(keyframes, poses, scale.cell)
-        if old is None:
-            corrections, poses = corrections.moved(T_level_map), [T_level_map @ T for T in poses]
-    # Near the origin for float32's sake, and with a floor at z = 0 in the middle of a layer of voxels.
-    origin = np.round(poses[0][:3, 3]) - (0, 0, voxel / 2)
-    if scale.flat:
-        if old is not None and len(old.free):  # on the old grid's cells, so that no wall shifts
-            voxel = old.resolution
-            origin = old.free[0] + voxel * (np.round((origin - old.free[0]) / voxel) - 0.5)
-        origin[2] = poses[0][2, 3] - voxel / 2
-    placed = [(one, se3.from_xyz_rpy([*-origin, 0, 0, 0]) @ T) for one, T in zip(keyframes, poses, strict=True)]
+class Atlas(NamedTuple):
+    graph: Graph
+    maps: list[SiteMap]  # the site's first; none if no piece lies in the old map
+    old: OldMap | None
+
+
+def build_maps(drive: Drive, old: OldMap | None = None, hint: Hint | None = None) -> Atlas:
+    """`hint` is where the drive began in the old map."""
+    graph = drive.whole()
+    finish(
+        graph, old and old.prior, hint and old and hint._replace(T_map_base=shifted(hint.T_map_base, -old.prior.origin))
+    )
+    first, *others = pieces_of(graph)
+    if old is not None and not any(edge.old == WORLD for edge in graph.edges):
+        return Atlas(graph, [], old)
+    pieces = [first, *(piece for piece in others if metres_of(graph, piece) >= SHORTEST)]
+    names = ["map", *(f"piece_{number}" for number in range(2, len(pieces) + 1))]
+    maps = [
+        _build(
+            name, graph, piece, drive.T_map_odometer if piece[0] == 0 else np.eye(4), old if piece is first else None
+        )
+        for name, piece in zip(names, pieces, strict=True)
+    ]
+    return Atlas(graph, maps, old)
+
+
+def _build(name: str, graph: Graph, piece: np.ndarray, T_map_odometer: np.ndarray, old: OldMap | None) -> SiteMap:
+    first, kinds = graph.submaps[piece[0]], [graph.submaps[k].kind for k in piece]
+    cell, flat, upright = float(np.median([kind.cell for kind in kinds])), first.kind.flat, kinds[0].upright
+    T_map_graph = T_map_odometer @ first.T_odometer_submap @ se3.invert(graph.poses[piece[0]])
+    if old is not None:
+        T_map_graph = shifted(np.eye(4), old.prior.origin)
+    voxel, base_height, corrections = _voxel(cell, flat), 0.0, Corrections(graph, piece, T_map_graph)
+    if upright and not flat:
+        T_level_map, base_height = level(corrections.placed(), cell)
+        if height := T_map_odometer[2, 3]:  # given with the initial pose
+            T_level_map[2, 3] += height - base_height
+        corrections = corrections if old else Corrections(graph, piece, T_level_map @ T_map_graph)
+    placed = corrections.placed()
+    # Near the origin for float32's sake, and with the floor in the middle of a layer of voxels.
+    start = placed[0][1][:3, 3]
+    origin = np.array([*np.round(start[:2]), start[2] - base_height - voxel / 2])
+    if flat and old is not None and old.plan is not None:  # on the old grid's cells, so that no wall shifts
+        voxel, corner = old.plan.resolution, old.plan.corner
+        origin = np.array([*(corner + voxel * np.round((start[:2] - corner) / voxel)), start[2] - voxel / 2])
+    placed = [(one, shifted(T, -origin)) for one, T in placed]
 
     seen = fuse(placed, voxel)
     hits, passes = sightings(seen, voxel, placed)
-    unwanted = seen_through(seen, voxel, hits, passes, scale.flat)
-    points = seen[~(unwanted | _fringe(seen, voxel, hits) if scale.flat else unwanted)]
-    cleared, added, removed, free = len(seen) - len(points), seen[:0], seen[:0], seen[:0]
-    if old is not None:
-        before, free = old.points - origin, old.free - origin
-        if scale.flat:
-            before[:, 2] = points[:, 2] = voxel / 2
-        gone = _gone(before, points, voxel, placed, scale.flat)
-        added, removed = _new(before[~gone], _beside(before[~gone], points, voxel), old.cell, scale.flat), before[gone]
-        points = np.vstack([before[~gone], added])
-
-    obstacles, top = points, math.inf
-    if not scale.flat:
-        heights, top = above_floor(points, placed, base_height), OBSTACLE_HEIGHTS[1] - base_height
-        obstacles = points[(heights > OBSTACLE_HEIGHTS[0]) & (heights < OBSTACLE_HEIGHTS[1])]
-        obstacles = obstacles[_in_company(obstacles, voxel)]
-        free = np.vstack([free, points[np.abs(heights) <= OBSTACLE_HEIGHTS[0]]])
+    wanted = ~seen_through(seen, voxel, hits, passes, flat)
+    if flat:
+        wanted &= ~_fringe(seen, voxel, hits)
+    points, added, removed = seen[wanted], seen[:0], seen[:0]
     # Cells finer than the points are apart would leave holes in the walls.
-    resolution = voxel if scale.flat else max(voxel, 0.05, (old.resolution or round(old.cell, 2)) if old else 0)
-    plan = floor_plan(obstacles, free, placed, resolution, top)
-    points += origin
-    if scale.flat:
-        points[:, 2] = 0.0 if old is None else old.points[0, 2]
-    ends = [[corrections.pose(one.travelled, one.T_drive_submap)[:3, 3] for one in loop[:2]] for loop in loops]
-    return SiteMap(
-        points,
-        plan._replace(corner=plan.corner + origin[:2]),
-        corrections,
-        np.reshape(ends, (-1, 2, 3)),
-        max((loop.metres for loop in loops), default=0.0),
-        levelled,
-        cleared,
-        added + origin,
-        removed + origin,
-    )
+    resolution, top = max(voxel, 0.05), math.inf if flat else OBSTACLE_HEIGHTS[1] - base_height
+    if old is None:
+        plan = floor_plan(*_standing_and_floor(points, placed, base_height, voxel, flat), placed, resolution, top, None)
+    else:
+        old = old.moved(-origin, voxel / 2 if flat else None)
+        kept, added, removed = changes(old, points, hits[wanted], passes[wanted], voxel, placed)
+        points, resolution = np.vstack([kept, added]), max(resolution, 0 if flat else round(old.prior.surface.size, 2))
+        obstacles, floor = _standing_and_floor(points, placed, base_height, voxel, flat)
+        plan = floor_plan(obstacles, floor[: 0 if old.plan else None], placed, resolution, top, old.plan)
+        if old.plan is not None:
+            before = _standing_and_floor(old.points, placed, base_height, voxel, flat)[0]
+            plan = repainted(old, plan, before, added, removed, floor)
+    points = points + origin
+    if flat:
+        points[:, 2] = start[2]
+    plan, levelled = plan._replace(corner=plan.corner + origin[:2]), old is None and (upright or flat)
+    cleared = int(np.count_nonzero(~wanted))
+    return SiteMap(name, points, plan, voxel, piece, corrections, levelled, cleared, added + origin, removed + origin)
 
 
-def _voxel(scale: Scale) -> float:
+def _standing_and_floor(
+    points: np.ndarray, placed: Placed, base_height: float, voxel: float, flat: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if flat or not len(points):
+        return points, points[:0]
+    heights = above_floor(points, placed, base_height)
+    obstacles = points[(heights > OBSTACLE_HEIGHTS[0]) & (heights < OBSTACLE_HEIGHTS[1])]
+    return obstacles[_in_company(obstacles, voxel)], points[np.abs(heights) <= OBSTACLE_HEIGHTS[0]]
+
+
+def _voxel(cell: float, flat: bool) -> float:
     """About half a cell, and a size that the occupancy grid's cells are whole multiples of."""
-    return 0.05 if scale.flat else 0.05 * 2 ** round(math.log2(scale.cell / 0.075))
+    return 0.05 if flat else 0.05 * 2.0 ** round(math.log2(cell / 0.1))
 
 
 def _fringe(points: np.ndarray, voxel: float, hits: np.ndarray) -> np.ndarray:
@@ -115,29 +145,3 @@ def _in_company(points: np.ndarray, voxel: float) -> np.ndarray:
         regions = voxelize(points + shift * voxel, 4 * voxel)[1]
         kept |= np.bincount(regions)[regions] >= 3
     return kept
-
-
-def _gone(before: np.ndarray, now: np.ndarray, voxel: float, placed: Placed, flat: bool) -> np.ndarray:
-    """Which old points the drive saw through. What it did not see stays."""
-    centroids, labels = voxelize(before, voxel)
-    # Today's surfaces are there too, so that a ray knows when it is clear of the one that it hits.
-    hits, passes = sightings(np.vstack([centroids, _beside(centroids, now, voxel)]), voxel, placed)
-    return seen_through(centroids, voxel, hits[: len(centroids)] + 0.5, passes[: len(centroids)], flat)[labels]
-
-
-def _beside(old: np.ndarray, now: np.ndarray, voxel: float) -> np.ndarray:
-    """Those of today's points whose voxel holds no old one, so that no number of updates can crowd a map."""
-    labels = voxelize(np.vstack([old, now]), voxel)[1]
-    return now[labels[len(old) :] > labels[: len(old)].max(initial=-1)]
-
-
-def _new(kept: np.ndarray, now: np.ndarray, cell: float, flat: bool) -> np.ndarray:
-    """Those of today's points that lie on no old surface. The rest would only blur it."""
-    if not len(kept) or not len(now):
-        return now
-    scale = (1, 1, not flat)
-    surface = Surface.of(kept * scale, cell, flat)
-    nearest = surface.nearest(now * scale)
-    offsets, normals = now * scale - surface.patches[nearest, :3], surface.patches[nearest, 3:6]
-    known = (np.abs(np.einsum("ij,ij->i", offsets, normals)) < 0.4 * cell) & (np.linalg.norm(offsets, axis=1) < cell)
-    return now[~known | (nearest < 0)]

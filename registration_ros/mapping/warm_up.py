@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from registration_ros.mapping.closure import Scale
 from registration_ros.mapping.graph import Graph
-from registration_ros.mapping.keyframes import Keyframe, Submap
-from registration_ros.mapping.site_map import build_map
+from registration_ros.mapping.keyframes import Doubt, Keyframe, Kind, Submap
+from registration_ros.mapping.mapper import Drive
+from registration_ros.mapping.site_map import build_maps
 
 
 def warm_up_mapping() -> None:
-    packed = np.zeros((6, 100), np.int16)
-    packed[:3] = np.random.default_rng(0).integers(100, 1000, (3, 100))
-    graph = Graph(Scale(0.1, False, False), True)
-    graph.add(Submap([Keyframe(np.eye(4), 0.0, np.eye(3)[2], packed, 0.001, np.zeros(3))]), 0.0)
-    build_map(graph)
+    ends, starts = np.zeros((2, 3, 100), np.int16)
+    ends[:] = np.random.default_rng(0).integers(100, 1000, ends.shape)
+    keyframe = Keyframe(np.eye(4), 0.0, np.eye(3)[2], ends, starts, 0.001, np.zeros(3), 1.0, False)
+    submap = Submap.of(Kind(0, 0.1, False, False), [keyframe], Doubt(np.eye(6), 0.0, 0.0), None, 0.0)
+    build_maps(Drive(Graph(), [submap, submap], np.eye(4)))

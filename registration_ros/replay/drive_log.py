@@ -1,4 +1,4 @@
-"""A drive's estimates, kept on disk until the loops are closed and their poses are final."""
+"""The estimates of some drives, kept on disk until the loops are closed and their poses are final."""
 
 from __future__ import annotations
 
@@ -6,52 +6,64 @@ import contextlib
 import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from registration_ros.io.atomic import atomic_write
 from registration_ros.localization.estimate import Estimate, State
-from registration_ros.mapping.graph import Corrections
 from registration_ros.mapping.mapper import Mapper
+from registration_ros.mapping.site_map import Atlas
+
+_STRAY = "the scan could not be joined to those before or after it"
+
+
+class Leg(NamedTuple):
+    """One bag's share of the log."""
+
+    name: str
+    end: int  # the number of scans until its end
+    submaps: set[int]
 
 
 class DriveLog:
-    def __init__(self, path: Path, estimates: Iterable[tuple[Estimate, float]], mapper: Mapper) -> None:
-        """Runs the drive to its end."""
-        self._path, self._pieces = path, 0
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.legs: list[Leg] = []
         self.last_reason = ""
-        self._unmapped = 0  # scans since the last trusted one
-        with atomic_write(path) as file:
+
+    def follow(self, name: str, estimates: Iterable[tuple[Estimate, float]], mapper: Mapper) -> None:
+        """Runs a drive to its end."""
+        count, submaps = self.legs[-1].end if self.legs else 0, set()
+        with atomic_write(self._path(len(self.legs))) as file:
             for estimate, ms in estimates:
-                tracked = mapper.tracked.popleft() if estimate.state.trusted else None
-                self.last_reason = estimate.reason or self.last_reason
-                self._unmapped = 0 if tracked else self._unmapped + (estimate.state is not State.WAITING)
+                tracked = None
+                if mapper.tracked and mapper.tracked[0].stamp_ns == estimate.stamp_ns:
+                    submaps.add((tracked := mapper.tracked.popleft()).submap)
+                self.last_reason, count = estimate.reason or self.last_reason, count + 1
                 brief = estimate._replace(T_map_base=None, T_odom_base=None, covariance=None, twist=None, points=None)
                 pickle.dump((brief, ms, tracked), file)
-        self._pieces = mapper.pieces
+        self.legs.append(Leg(name, count, submaps))
 
-    @property
-    def notes(self) -> list[str]:
-        """What of the drive is not in the map."""
-        notes = []
-        if self._unmapped:
-            notes.append(
-                f"tracking was lost {self._unmapped} scans before the end and not found again, so the map holds the "
-                f"drive only until then ({self.last_reason})"
-            )
-        if self._pieces > 1:
-            notes.append(
-                f"the clock jumps, which cuts the drive into {self._pieces} pieces, and the map holds the largest; "
-                "choose another with --start and --duration"
-            )
-        return notes
+    def corrected(self, atlas: Atlas) -> Iterator[tuple[Estimate, float]]:
+        """The estimates in the frame of the site's map. A scan is trusted if it is in that map."""
+        site, *pieces = atlas.maps
+        for leg in range(len(self.legs)):
+            with self._path(leg).open("rb") as file, contextlib.suppress(EOFError):
+                while True:
+                    estimate, ms, at = pickle.load(file)
+                    if at and at.submap in site.corrections:
+                        state, reason = estimate[1:3] if estimate.state.trusted else (State.TRACKING, "")
+                        estimate = estimate._replace(
+                            state=state, reason=reason, T_map_base=site.corrections.pose(*at[1:])
+                        )
+                    elif at:
+                        names = [f"in {piece.name}.pcd" for piece in pieces if at.submap in piece.corrections]
+                        state, reason = (State.LOST, names[0]) if names else (State.WAITING, _STRAY)
+                        estimate = estimate._replace(state=state, reason=reason)
+                    yield estimate, ms
 
-    def corrected(self, corrections: Corrections, piece: int) -> Iterator[tuple[Estimate, float]]:
-        """The estimates in the finished map's frame. Uses the log up."""
-        with self._path.open("rb") as file, contextlib.suppress(EOFError):
-            while True:
-                estimate, ms, tracked = pickle.load(file)
-                if tracked and tracked.piece == piece:
-                    estimate = estimate._replace(T_map_base=corrections.pose(tracked.travelled, tracked.T_drive_base))
-                elif tracked:
-                    estimate = estimate._replace(state=State.LOST, reason="in another piece of the drive")
-                yield estimate, ms
-        self._path.unlink()
+    def close(self) -> None:
+        for leg in range(len(self.legs)):
+            self._path(leg).unlink()
+
+    def _path(self, leg: int) -> Path:
+        return self._folder / f"estimates_{leg}"
