@@ -10,7 +10,10 @@ from registration_ros.fitting.field import MOST_POINTS, TILE, Field, cells_of, s
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel, whole
 
-_HEADINGS, _SECTOR = 120, 10  # each sector of headings keeps its own peaks, so that a half turn is a rival
+_HEADINGS = 120
+_SIFTING = 6  # the first pass takes one point in so many, and leaves one pose in so many
+_MOST_PAIRS = 20_000
+_HOPELESS = 0.65  # of the best score
 
 
 def best_poses(field: Field, floors: np.ndarray, points: np.ndarray, T_floor_base: np.ndarray, most: int) -> np.ndarray:
@@ -25,33 +28,47 @@ def best_poses(field: Field, floors: np.ndarray, points: np.ndarray, T_floor_bas
     if not len(points) or not len(floors):
         return np.zeros((0, 4, 4))
     T = se3.from_xyz_rpy([field.cell / 2] * 3 + [0, 0, 0]) @ T_floor_base
-    best = _best_headings(field.scores, floors.astype(np.int64), points, T, field.cell)
-    wanted = min(best.size, most * TILE)
-    strong = np.argpartition(best.ravel(), -wanted)[-wanted:]
-    strong = strong[np.argsort(-best.ravel()[strong].astype(np.int64), kind="stable")]
-    (tile, _, y, x), heading = np.unravel_index(strong, best.shape), best.ravel()[strong] % _HEADINGS
+    corners, cell = floors.astype(np.int64), field.cell
+    # A few points show which headings on which tiles are hopeless.
+    pairs = np.arange(len(floors) * _HEADINGS)
+    tops = _score(field.scores, corners, points[: MOST_POINTS // _SIFTING], T, cell, pairs, False).ravel()
+    pairs = np.sort(np.argsort(tops, kind="stable")[-max(min(len(pairs) // _SIFTING, _MOST_PAIRS), _HEADINGS) :])
+    sums = _score(field.scores, corners, points, T, cell, pairs, True).ravel()
+    least = np.partition(sums, -(wanted := min(len(sums), most * TILE * _SIFTING)))[-wanted]
+    strong = np.flatnonzero(sums >= max(least, sums.max() * _HOPELESS, 1))
+    strong = strong[np.argsort(~sums[strong], kind="stable")]
+    pair, y, x = np.unravel_index(strong, (len(pairs), TILE, TILE))
+    tile, heading = np.divmod(pairs[pair], _HEADINGS)
     places = floors[tile] + np.column_stack([x + 0.5, y + 0.5, 0 * x])
     kept = _apart(places, heading.astype(np.int64), most)
     poses = [[*places[k] * field.cell, 0, 0, 2 * math.pi * heading[k] / _HEADINGS] for k in kept]
-    return field.T_map_grid @ np.array([se3.from_xyz_rpy(pose) for pose in poses]) @ T_floor_base
+    return field.T_map_grid @ np.reshape([se3.from_xyz_rpy(pose) for pose in poses], (-1, 4, 4)) @ T_floor_base
 
 
 @kernel
-def _best_headings(
-    scores: np.ndarray, floors: np.ndarray, points: np.ndarray, T: np.ndarray, cell: float
+def _score(
+    scores: np.ndarray,
+    floors: np.ndarray,
+    points: np.ndarray,
+    T: np.ndarray,
+    cell: float,
+    pairs: np.ndarray,
+    each: bool,
 ) -> np.ndarray:
-    """By tile, sector, y and x: the best score times _HEADINGS, plus the heading that gave it."""
-    best = np.zeros((len(floors), _HEADINGS // _SECTOR, TILE * TILE), np.uint32)
+    """For each pair of a tile and a heading: the score at `each` position, or else only the best."""
+    found = np.empty((len(pairs), TILE * TILE if each else 1), np.uint16)
     sums, offsets = np.empty(TILE * TILE, np.uint16), np.empty(len(points) + 1, np.int64)
     turned = [cells_of(points, T, 2 * math.pi * heading / _HEADINGS, cell) for heading in range(_HEADINGS)]
-    for tile in range(len(floors)):
+    for n, pair in enumerate(pairs):
+        tile, out = pair // _HEADINGS, whole(found[n].ctypes.data if each else sums.ctypes.data)
         x, y, z = floors[tile, 0], floors[tile, 1], floors[tile, 2]
-        for heading in range(_HEADINGS):
-            score_tile(scores, turned[heading], x, y, z, offsets, whole(sums.ctypes.data), whole(2 * TILE))
-            out = best[tile, heading // _SECTOR]
+        score_tile(scores, turned[pair % _HEADINGS], x, y, z, offsets, out, whole(2 * TILE))
+        if not each:
+            top = np.uint16(0)
             for i in range(TILE * TILE):
-                out[i] = max(out[i], np.uint32(sums[i] * _HEADINGS + heading))
-    return best.reshape(len(floors), -1, TILE, TILE)
+                top = max(top, sums[i])
+            found[n, 0] = top
+    return found
 
 
 @kernel
@@ -64,7 +81,7 @@ def _apart(places: np.ndarray, headings: np.ndarray, most: int) -> np.ndarray:
             turn, gap = abs(headings[i] - headings[j]), 0.0
             for k in range(3):
                 gap = max(gap, abs(places[i, k] - places[j, k]))
-            alone &= (gap > 2) | (min(turn, _HEADINGS - turn) > _SECTOR // 2)
+            alone &= (gap > 2) | (min(turn, _HEADINGS - turn) > _SIFTING)
         if alone:
             kept[count] = i
             count += 1

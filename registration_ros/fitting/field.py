@@ -20,9 +20,9 @@ from registration_ros.geometry.patches import LEVEL, NORMAL_Z
 from registration_ros.jit import inner, kernel, whole
 
 TILE = 16  # cells along the square of positions that one pass scores
-PEAK = 127  # the score of a point on a wall; one on goods gets half
+PEAK = 127  # the score of a point on a surface
 MOST_POINTS = 400  # so that a sum fits in 16 bits
-_BLUR = 2.0  # cells from a surface, where the score has fallen to nothing
+_BLUR = 1.7  # cells from a surface, where the score has fallen to nothing. It begins to fall a cell sooner
 _MOST_CELLS = 100_000_000
 _intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
 
@@ -42,8 +42,8 @@ class Field(NamedTuple):
         corner = se3.from_xyz_rpy([*(low - cell * np.array([TILE, TILE, 0.5])), 0, 0, 0])
         return cls(np.zeros((1 if flat else shape[2], shape[1], shape[0]), np.uint8), turn @ corner, cell)
 
-    def paint(self, patches: np.ndarray, walls: np.ndarray) -> None:
-        _paint(self.scores, patches, walls, se3.invert(self.T_map_grid), self.cell)
+    def paint(self, patches: np.ndarray) -> None:
+        _paint(self.scores, patches, se3.invert(self.T_map_grid), self.cell)
 
     def upright(self, points: np.ndarray, T_map_base: np.ndarray) -> np.ndarray:
         """The rows of the points that stand over one another, one for each cell: floors fit wherever the base is."""
@@ -64,7 +64,7 @@ class Field(NamedTuple):
 
 
 @kernel
-def _paint(scores: np.ndarray, patches: np.ndarray, walls: np.ndarray, T: np.ndarray, cell: float) -> None:
+def _paint(scores: np.ndarray, patches: np.ndarray, T: np.ndarray, cell: float) -> None:
     layers, rows, columns = scores.shape
     for n in range(len(patches)):
         p = patches[n]
@@ -77,8 +77,7 @@ def _paint(scores: np.ndarray, patches: np.ndarray, walls: np.ndarray, T: np.nda
             continue
         for j in range(int(y - 0.5) - 1, int(y + 0.5) + 2):
             for i in range(int(x - 0.5) - 1, int(x + 0.5) + 2):
-                nearness = max(1 - ((i + 0.5 - x) ** 2 + (j + 0.5 - y) ** 2) / _BLUR**2, 0.0) ** 4
-                score = whole(nearness * PEAK * (1 + walls[n]) / 2)
+                score = whole(PEAK * min(max(_BLUR - math.hypot(i + 0.5 - x, j + 0.5 - y), 0.0), 1.0))
                 for k in range(max(int(z) - 1, 0), int(z) + 1):  # the two nearest layers
                     scores[k, j, i] = max(scores[k, j, i], score)
 

@@ -19,7 +19,7 @@ _RESTOCKED = 3.0  # goods on the map for each region off it, that even another s
 _UNKNOWN = 0.1  # what a region in unmapped space counts against a place
 _PLAUSIBLE = 0.35  # share on the map
 _ABOVE_TRAFFIC = 2.7  # metres
-STOREY = 2.0  # metres
+_STOREY = 2.0  # metres
 _SAME_METRES, _SAME_CELLS, _SAME_RADIANS = 0.45, 7, 0.08
 
 
@@ -36,7 +36,7 @@ class Hint(NamedTuple):
         return 10 * self.spread
 
     def covers(self, T: np.ndarray) -> bool:
-        storey = not self.has_height or abs(T[2, 3] - self.T_map_base[2, 3]) < STOREY
+        storey = not self.has_height or abs(T[2, 3] - self.T_map_base[2, 3]) < _STOREY
         return storey and self._miss(T) < self.reach
 
     def odds_for(self, T: np.ndarray) -> float:
@@ -77,6 +77,9 @@ def believe(
     odds += priors[:, None] - priors + np.diag(np.full(len(found), np.inf))
     if not found:
         return Belief([], foreign=foreign)
+    for one, other in np.argwhere(np.abs(odds) < CERTAIN):  # the pose may be either of two that are this close
+        if is_same_place(found[one].fit.T_target_source, found[other].fit.T_target_source, prior.surface.size):
+            odds[one, other] = np.inf if one < other else -np.inf
     best = int(odds.min(axis=1).argmax())  # the most votes need not be the strongest case
     leader, lead = found[best], min(float(odds[best].min()), found[best].nats + priors[best])
     if leader.share < _PLAUSIBLE or priors[best] < 0:

@@ -18,6 +18,7 @@ from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.faults import Faults
+from registration_ros.localization.motion import WHEELS
 from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import CERTAIN, LEARNING, Tracker
 
@@ -59,7 +60,7 @@ class Calibration:
             return self._clock.interrupt()
         seen, rolled = motion.tolist(), se3.between(before.T_odom_base, scan.T_odom_base).tolist()
         # A stamp that is off makes one step too long and the next too short. Slip does not.
-        miss = (seen[X] - rolled[X]) * (guess.source == "odometry")
+        miss = (seen[X] - rolled[X]) * (guess.source == WHEELS)
         self._scatter, self._last_miss = self._scatter - LEARNING / 2 * (miss * self._last_miss + self._scatter), miss
         if found := self._direction.add(seen, rolled):
             self._turn(found, scan.points[0, SENSOR:RANGE].astype(float))

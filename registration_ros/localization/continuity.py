@@ -19,12 +19,13 @@ _MEMORY = 1.5  # seconds for which something off the map is remembered
 _SLOTS, _DIRECTIONS = 1 << 14, 16  # of the two hash tables; cells of the view to a radian
 _MOVED = 4  # cells by which a range must differ
 _TRAFFIC = 2.0  # regions that may change in any scan
+_LEEWAY = 1.4  # times the usual change, that is still no sign of anything
 _LEARNING = 0.1
 
 
 class Continuity:
     def __init__(self, size: float, evidence: Evidence) -> None:
-        self._size, self._last = size, evidence.fit.placed
+        self._size, self._last, self._share = size, evidence.fit.placed, evidence.share
         self._seen, self._seconds = np.full(_SLOTS, -np.inf), 0.0
         self.usual = _LEARNING  # share of the regions that change
         self._scans = 0
@@ -45,14 +46,21 @@ class Continuity:
             since,
             self._size,
         )
-        expected = _TRAFFIC + 2 * self.usual * self._shared * math.sqrt(max(periods, 1))
-        return max(self._changed * math.log(max(self._changed / expected, 1)) - max(self._changed - expected, 0), 0)
+        expected = _TRAFFIC + _LEEWAY * self.usual * self._shared * math.sqrt(max(periods, 1))
+        # What comes into view may be off the map by rights, but seldom much of it at once.
+        shortfall = _excess(evidence.off, (1 - self._share) * (evidence.on + evidence.off) + _TRAFFIC)
+        return _excess(self._changed, expected) + shortfall
 
     def accept(self, evidence: Evidence, seconds: float) -> None:
         """The scan whose surprise was asked for last."""
         self._last, self._seconds, self._scans = evidence.fit.placed, self._seconds + seconds, self._scans + 1
-        self._seen[self._slots] = self._seconds
+        self._seen[self._slots], self._share = self._seconds, evidence.share
         self.usual += max(_LEARNING, 1 / (self._scans + 1)) * (self._changed / (self._shared + 1) - self.usual)
+
+
+def _excess(count: float, expected: float) -> float:
+    """The log of how much likelier a Poisson count is at its own rate than at the expected one, if it is higher."""
+    return count * math.log(count / expected) - count + expected if count > expected else 0.0
 
 
 @kernel

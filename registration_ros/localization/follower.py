@@ -103,7 +103,7 @@ class Follower:
             self._trust(tracker, scan)
             return True
         if self.doubt is None:
-            self._seek(step, CONTINUITY - step.surprise - CERTAIN * unseen, tracker.deviation)
+            self._seek(step, CONTINUITY - 1.5 * step.surprise - CERTAIN * unseen, tracker.deviation)
         self.doubt = (
             Doubt(scan.stamp_ns, 1, reason) if self.doubt is None else self.doubt._replace(scans=self.doubt.scans + 1)
         )

@@ -17,9 +17,9 @@ from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 
 _RADIUS = 400  # cells
-_MEMORY = 40  # keyframes
+_MEMORY = 80  # keyframes
 _FIRST_SCANS = 5  # are all taken in, so that a vehicle at rest has a dense map too
-_KEYFRAME_STEP = 4  # cells
+_KEYFRAME_STEP = 5  # cells
 _FINEST, _COARSEST, _CELLS_IN_VIEW = 0.03, 0.4, 90
 
 
@@ -42,7 +42,7 @@ class LocalMap:
         self._keyframes, self._T_map_last = 0, np.eye(4)
 
     def field_near(self, position: np.ndarray) -> Field:
-        return self._near.of(self.surface, self.walls, position)
+        return self._near.of(self.surface, position)
 
     def add(self, scan: Scan, T_map_base: np.ndarray, velocity: np.ndarray) -> None:
         """Takes the scan in, unless it was taken from much the same place as the last one."""

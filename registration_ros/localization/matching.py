@@ -129,7 +129,7 @@ class Matcher(NamedTuple):
 
     def better(self, match: Match, rival: Match, credit: float = 0.0) -> Match:
         odds = self.odds(rival, match) + self.log_prior(rival.T_map_base) - self.log_prior(match.T_map_base)
-        return rival if odds + credit > 0 else match
+        return rival if odds + credit > 1 else match  # a tie leaves things as they are
 
     def look_around(self, match: Match, widely: bool, credit: float) -> tuple[Match, float]:
         """The best of the match, of the other predictions' fits if `widely`, and of a window's peaks.

@@ -20,6 +20,7 @@ from registration_ros.jit import inner, kernel, whole
 from registration_ros.localization.scan import FASTEST, Scan
 
 GATE = 50.0  # squared deviations past which a prediction has failed
+WHEELS, MOMENTUM, SCANS = "odometry", "momentum", "the last scans"  # the predictors
 SCALE, TURN, VEER = range(6, 9)  # rows of the state
 _WHEEL_DOUBT = np.array([0.03, 0.05, 0.01]) ** 2  # of the three errors, before anything is learned
 _WHEELS_CHANGE = 1e5  # metres, in which loads and floors make those errors anew
@@ -38,7 +39,7 @@ class Prediction(NamedTuple):
     prior: Prior
     noise: np.ndarray  # the variances that this step adds
     spread: float  # how far off it may leave a point, in metres
-    source: str  # odometry, momentum or the last scans
+    source: str  # the predictor
 
     def innovation(self, T_map_base: np.ndarray, metres: float = 0.0, radians: float = 0.0) -> float:
         """Squared deviations, with the prediction made so much vaguer."""
@@ -78,15 +79,15 @@ class Motion(NamedTuple):
         )
         if math.hypot(step[X], step[Y]) > FASTEST * seconds:
             return None
-        return self._predict(step, slopes, noise, velocity, seconds, planar, "odometry")
+        return self._predict(step, slopes, noise, velocity, seconds, planar, WHEELS)
 
     def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
         # An unseen acceleration adds up with the square of the time, not as a random walk.
-        seconds, coasted = self.seconds_to(scan), self.coasted
+        seconds, coasted = self.seconds_to(scan), self.coasted + self.twist_seconds / 2  # the speed lags
         unseen = (_USUAL_ACCELERATION / 2) ** 2 * ((coasted + seconds) ** 4 - coasted**4)
         noise = unseen + (self.momentum_misses * seconds if self.twist_seconds else _UNKNOWN_SPEED * seconds**2)
         velocity = self.twist - scan.deskewed_by
-        guess = self._predict(self.twist * seconds, _NO_SLOPES, noise, velocity, seconds, planar, "momentum")
+        guess = self._predict(self.twist * seconds, _NO_SLOPES, noise, velocity, seconds, planar, MOMENTUM)
         if not self.twist_seconds:  # then the last scan was not deskewed either
             guess.prior.covariance[6:, 6:] = np.eye(6) * _LEAST_NOISE**2
         return guess
@@ -94,7 +95,7 @@ class Motion(NamedTuple):
     def by_scans(self, scan: Scan, planar: bool, step: np.ndarray, guess: Prediction, fit: Fit) -> Prediction:
         """From the step that a fit to the last scans found, which began with `guess`."""
         noise = _SCAN_DRIFT * (math.hypot(*step) + _LEAST_NOISE) + np.abs(fit.unfixed.diagonal()) * guess.noise
-        return self._predict(step, _NO_SLOPES, noise, fit.velocity, self.seconds_to(scan), planar, "the last scans")
+        return self._predict(step, _NO_SLOPES, noise, fit.velocity, self.seconds_to(scan), planar, SCANS)
 
     def _predict(
         self,
@@ -131,7 +132,7 @@ class Motion(NamedTuple):
             covariance[X, X] += slipped**2 - self.slipped**2
         correlation = _CORRELATION * min(max(fit.correlation / 2, 1 / 2), _CORRELATION)
         correlation = self.correlation + _LEARNING * (correlation - self.correlation)
-        coasted = self.coasted + seconds if fit.weak and guess.source == "momentum" else 0.0
+        coasted = self.coasted + seconds if fit.weak and guess.source == MOMENTUM else 0.0
         learned = errors, wheel_misses, momentum_misses, correlation
         return Motion(scan, T, covariance, self.lever, twist, twist_seconds, *learned, coasted, slipped)
 

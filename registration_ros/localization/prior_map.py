@@ -19,7 +19,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 8  # of `to_arrays`, and of how `build` fills them
+FORMAT = 9  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
@@ -121,13 +121,13 @@ class PriorMap:
         turns = [tilt @ se3.from_xyz_rpy([0, 0, 0, 0, 0, yaw]) for yaw in np.linspace(0, math.pi / 2, 2 * TILE)]
         turn = min(turns, key=lambda T: float(np.ptp(points[::TILE] @ T[:3, :2], axis=0).prod()))
         field = Field.spanning(points, turn, _field_cell(self.surface), self.flat)
-        field.paint(patches, self.walls | self.flat)
+        field.paint(patches)
         return field
 
     def field_near(self, position: np.ndarray) -> Field:
         """The whole map's, unless the map is so large that its cells had to be longer."""
         fine = self.field.cell <= _field_cell(self.surface)
-        return self.field if fine else self._near.of(self.surface, self.walls, position)
+        return self.field if fine else self._near.of(self.surface, position)
 
     @functools.cached_property
     def extent(self) -> Extent:
@@ -180,13 +180,13 @@ class NearField:
         self._made: tuple[Field, Surface, np.ndarray] | None = None
         self._painted = 0
 
-    def of(self, surface: Surface, walls: np.ndarray, position: np.ndarray) -> Field:
+    def of(self, surface: Surface, position: np.ndarray) -> Field:
         reach = _NEAR * surface.size * np.array([1, 1, 1 / 4])
         if self._made is None or self._made[1] is not surface or (abs(position - self._made[2]) > reach / 4).any():
             corners = np.array([position - reach, position + reach])
             field = Field.spanning(corners, np.eye(4), _field_cell(surface), surface.flat)
             self._made, self._painted = (field, surface, position.copy()), 0
-        self._made[0].paint(surface.patches[self._painted : len(surface)], walls[self._painted :])
+        self._made[0].paint(surface.patches[self._painted : len(surface)])
         self._painted = len(surface)
         return self._made[0]
 

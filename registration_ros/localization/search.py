@@ -13,14 +13,16 @@ from registration_ros.fitting.field import MOST_POINTS, TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
 from registration_ros.geometry import se3
+from registration_ros.geometry.distinct import distinct
 from registration_ros.geometry.voxels import voxel_centroids
-from registration_ros.localization.belief import STOREY, Belief, Hint, believe, is_same_place
+from registration_ros.localization.belief import Belief, Hint, believe
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import CERTAIN
 from registration_ros.registration.fpfh import describe
 from registration_ros.registration.ransac import propose
 
-_PROPOSALS, _FINALISTS = 80, 10
+_PROPOSALS, _FINALISTS = 160, 10
+_FEWER = 3  # times, after each heat
 _GOOD = 0.75  # share on the map, with which nothing more is proposed
 _FEATURE_VOXEL, _FEW_FEATURES = 5, 1000  # cells, or half that for a query with few such voxels
 
@@ -56,7 +58,7 @@ class Search:
             T, floors = hint.T_map_base, self._floors_near(hint.T_map_base[:2, 3], hint.reach)
             near = [pose for pose in self._on_floors(self._tilt_of(T), floors) if hint.covers(pose)]
             guesses += self._screened(near[:_FINALISTS], _FINALISTS // 2) + [T] * (hint.has_height or prior.flat)
-        if not self.planar and base_height(self.query[:, :3], prior) > STOREY:
+        if self.level and not self.planar and base_height(self.query[:, :3], prior) > prior.field.cell:
             # With a sensor that TF has the wrong way up, the ceiling passes for a floor far below.
             guesses += self._screened(self._on_floors(np.diag([1.0, -1, -1, 1]), prior.floors), _FINALISTS // 2)
         found = self._weighed(guesses)
@@ -69,27 +71,24 @@ class Search:
                 )
         return found
 
-    def _fitted(self, points: np.ndarray, guesses: list[np.ndarray], reach: float) -> list[Evidence]:
+    def _fitted(self, points: np.ndarray, guesses: list[np.ndarray], reach: float, most: int) -> list[Evidence]:
         prior, surface = self.prior, self.prior.surface
         belief, noise, regions = loose_prior(surface, self.planar), usual_noise(surface), Regions.of(points, surface)
         noise += prior.thickness / _FINALISTS
         fits = [align(surface, points, guess, reach, belief, noise) for guess in guesses]
         found = [assess(surface, prior.walls, prior.extent, regions, fit) for fit in fits]
-        kept: list[Evidence] = []
-        for one in sorted(found, key=lambda one: -one.nats):
-            T = one.fit.T_target_source
-            if np.isfinite(T).all() and not any(is_same_place(T, other, surface.size) for other in _poses(kept)):
-                kept.append(one)
-            if len(kept) == 2 * _FINALISTS:
-                break
-        return kept
+        found = sorted((one for one in found if np.isfinite(one.fit.T_target_source).all()), key=lambda one: -one.nats)
+        return [found[k] for k in distinct(np.array(_poses(found)), points[:, :3], 2 * surface.size, most)]
 
     def _screened(self, proposals: np.ndarray | list[np.ndarray], most: int) -> list[np.ndarray]:
-        """The most promising, by a quick fit of a few points."""
-        return _poses(self._fitted(self.query[:MOST_POINTS], list(proposals), self.prior.field.cell))[:most]
+        """The most promising, by a quick fit of a few points, and then of some more."""
+        found = self._fitted(self.query[: MOST_POINTS // 2], list(proposals), self.prior.field.cell, most * _FEWER)
+        if len(found) > most:
+            found = self._fitted(self.query[: MOST_POINTS * _FEWER], _poses(found), 0.0, most)
+        return _poses(found)
 
     def _weighed(self, guesses: list[np.ndarray]) -> list[Evidence]:
-        found = self._fitted(self.query, guesses, 2 * self.prior.surface.size)
+        found = self._fitted(self.query, guesses, 2 * self.prior.surface.size, len(guesses))
         # Rays are dear, and seldom rescue a place that is far behind.
         close = [found[0].log_odds(one) < 2 * CERTAIN or k <= 1 for k, one in enumerate(found)]
         close = [

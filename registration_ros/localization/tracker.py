@@ -16,7 +16,7 @@ from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.continuity import Continuity
 from registration_ros.localization.matching import BY_CHANCE, Match, Matcher, World
-from registration_ros.localization.motion import GATE, Motion, Prediction, in_map_axes
+from registration_ros.localization.motion import GATE, SCANS, Motion, Prediction, in_map_axes
 from registration_ros.localization.scan import Scan
 
 CERTAIN = 7.0  # log odds: a thousand to one
@@ -77,7 +77,7 @@ class Tracker:
         if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
             match = matcher.unfitted(wheels)
             motion = se3.between(self.motion.T_map_base, match.T_map_base)
-        step = Step(scan, match.guess, match.evidence, motion, self._judge(matcher, match, periods))
+        step = Step(scan, match.guess, match.evidence, motion, self._judge(matcher, match, scan, periods))
         if step.surprise < CERTAIN:
             self._accept(step, matcher, wheels, match.guess)
         return step
@@ -107,7 +107,7 @@ class Tracker:
     ) -> tuple[Matcher, Match]:
         """Among the predictors, the poses around them, and no fit at all."""
         guess = first.guess
-        others = [wheels, self.motion.by_momentum(scan, guess.prior.planar)]
+        others = [wheels, self.motion.by_momentum(scan, guess.prior.planar)] * (guess.source != SCANS)
         matcher = matcher._replace(guesses=[guess, *(one for one in others if one and one.source != guess.source)])
         (match, self._credit), self._looked_ns = matcher.look_around(first, suspect, self._credit), scan.stamp_ns
         if match.evidence.share < BY_CHANCE or match.evidence.on < CERTAIN / 2:
@@ -122,12 +122,12 @@ class Tracker:
         tolerance = LEARNING * (math.dist(here, rolled) + self.world.surface.size)
         return math.dist(fitted, rolled) > tolerance and 2 * math.dist(fitted, coasted) > math.dist(rolled, coasted)
 
-    def _judge(self, matcher: Matcher, match: Match, periods: float) -> float:
+    def _judge(self, matcher: Matcher, match: Match, scan: Scan, periods: float) -> float:
         """The log odds that the pose is wrong."""
         world, evidence = self.world, match.evidence
         surprise = self._continuity.surprise(matcher.points, evidence, periods)
-        if len(matcher.guesses) > 1:  # wheels leap far more often than vehicles are carried, so this counts half
-            surprise -= matcher.log_prior(match.T_map_base, False) / 2
+        if self._looked_ns == scan.stamp_ns:
+            surprise -= matcher.log_prior(match.T_map_base, False)
         if evidence.share < 1 / 2 and not world.growing:  # a truck hides the map, but only a wrong pose sees through it
             surprise += 2 * max(traced(world.surface, world.walls, matcher.points, evidence).beyond - evidence.on, 0)
         return surprise if math.isfinite(match.T_map_base[0, 3] + match.T_map_base[0, 0]) else math.inf
