@@ -7,9 +7,10 @@ import re
 
 _TOOLS = ("open3d", "matplotlib", "plotly", "rosbags", "lz4", "backports", "tqdm")
 _FORMATS = {"laspy": "laspy[lazrs]", "lazrs": "laspy[lazrs]", "pye57": "pye57"}
-# How C++ libraries, the loader and threads say that memory has run out.
+# How C and C++ libraries, the loader and threads say that memory has run out.
 _NO_MEMORY = re.compile(
     "bad_alloc|failed to map segment|cannot map zero-fill|[Cc]annot allocate memory|start new thread"
+    "|returned NULL without setting"
 )
 
 
@@ -20,7 +21,7 @@ class InputError(ValueError):
 def is_out_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
         return True
-    if isinstance(error, ImportError | OSError | RuntimeError):
+    if isinstance(error, ImportError | OSError | RuntimeError | SystemError):
         return bool(_NO_MEMORY.search(str(error))) or is_out_of_memory(error.__cause__ or error.__context__)
     return False
 

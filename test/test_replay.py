@@ -137,6 +137,12 @@ def test_a_sensor_on_its_own_clock(drive, messages, localize, write_bag, tmp_pat
     assert_tracked(drive, tmp_path / "out", drive.scans)
 
 
+def test_a_map_in_feet_gets_the_blame(drive, messages, write_bag, tmp_path, capsys):
+    write_cloud(tmp_path / "feet.pcd", drive.site.survey() / 0.3048)
+    assert main(["localize", write_bag(messages), "--map", str(tmp_path / "feet.pcd"), "--out", str(tmp_path)]) == 1
+    assert "the map is in feet" in capsys.readouterr().err
+
+
 def test_bare_clouds_with_no_map(drive, messages, write_bag, tmp_path):
     assert main(["localize", write_bag(m for m in messages if m.topic == "points"), "--out", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "summary.json").read_text())["base_frame"] == drive.sensors[0].frame

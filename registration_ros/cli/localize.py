@@ -28,7 +28,9 @@ _USED = "settings_used.yaml"
 
 def localize(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     add_bag_options(parser)
-    parser.add_argument("--map", metavar="FILE", help="a cloud file or a Nav2 map YAML (default: a rolling local map)")
+    parser.add_argument(
+        "--map", metavar="FILE", help="a cloud, a Nav2 map YAML or a map's folder (default: a rolling local map)"
+    )
     parser.add_argument("--truth", metavar="FILE", help="score the run against this TUM trajectory of the base")
     return _run
 
@@ -66,6 +68,7 @@ def _localize(args: argparse.Namespace, replay: Replay, incident: Incident | Non
     from registration_ros.localization.localizer import Localizer
     from registration_ros.localization.warm_up import warm_up
     from registration_ros.replay.acceptance import report_run
+    from registration_ros.replay.map_unit import unit_remark
 
     settings = replay.settings
     if incident:
@@ -77,4 +80,7 @@ def _localize(args: argparse.Namespace, replay: Replay, incident: Incident | Non
     localizer = Localizer(settings, prior)
     estimates = with_progress(replay.run(localizer), replay.scans)
     estimates = incident.follow(estimates, localizer) if incident else estimates
-    return report_run(draft, estimates, replay, localizer, prior, process_age(), args.truth)
+    outcome = report_run(draft, estimates, replay, localizer, prior, process_age(), args.truth)
+    if outcome.status == 1 and prior and localizer.searches and (remark := unit_remark(replay, prior)):
+        return outcome._replace(problem=f"no pose was found: {remark}")
+    return outcome

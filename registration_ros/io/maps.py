@@ -14,21 +14,26 @@ from registration_ros.cache import cache_dir
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.io.atomic import atomic_write
-from registration_ros.io.cloud_files import LARGEST_FILE, read_cloud
-from registration_ros.io.occupancy import GridFile, is_grid, plan_of, read_cells, read_grid_file
-from registration_ros.io.reading import reading
+from registration_ros.io.cloud_files import LARGEST_FILE
+from registration_ros.io.grid_image import open_image
+from registration_ros.io.map_sources import cloud_files, find_map, read_map_cloud
+from registration_ros.io.occupancy import GridFile, Plan, is_grid, plan_of, read_grid_file, read_plan
+from registration_ros.io.reading import digest, reading
+from registration_ros.io.units import evident_unit
 from registration_ros.localization.prior_map import FORMAT, PriorMap
 
 CACHE_BYTES = 4 << 30
+_READING = 2  # raised when a file gives other points than before, so that the cache follows
+_COARSEST_CELL = 2.0  # metres; more is a number of centimetres or millimetres
 _log = logging.getLogger("registration_ros")
 
 
-def _identity(path: str | Path, placement: str = "") -> str:
-    digest = hashlib.sha256(placement.encode())
-    with reading(path, LARGEST_FILE) as found, found.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()[:32]
+def _identity(files: list[Path], placement: str = "") -> str:
+    digests = []
+    for path in files:
+        with reading(path, LARGEST_FILE) as file:
+            digests.append(digest(file, placement))
+    return digests[0] if len(files) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()[:32]
 
 
 def _recall(entry: Path, identity: str) -> PriorMap | None:
@@ -41,6 +46,8 @@ def _recall(entry: Path, identity: str) -> PriorMap | None:
                     if member.read(1):  # the checksum is compared only at a member's end
                         return None
         prior = PriorMap.from_arrays(arrays, identity)
+    except MemoryError:
+        raise
     except Exception:  # missing, or damaged in any way at all
         return None
     with contextlib.suppress(OSError):
@@ -65,18 +72,40 @@ def _remember(entry: Path, prior: PriorMap) -> None:
 
 
 def load_map(path: str | Path, settings: Settings) -> PriorMap:
-    """A cloud file or a Nav2 map YAML. The map's identity is a hash of its content, whatever its name."""
-    grid = read_grid_file(path) if is_grid(path) else None
-    identity = _identity(grid.image, repr(grid.updated({"image": ""}))) if grid else _identity(path)
-    entry = cache_dir() / "maps" / f"{identity}-{FORMAT}-{settings.map_resolution!r}.npz"
+    """Whatever `find_map` takes. The map's identity is a hash of its content, whatever its name."""
+    found = find_map(path, for_scanner=bool(settings.scan_topics and not settings.cloud_topics))
+    grid = read_grid_file(found) if found.is_file() and is_grid(found) else None
+    if grid:
+        if grid.resolution > _COARSEST_CELL:
+            raise InputError(f"{found} has cells of {grid.resolution:g} m; give resolution and origin in metres")
+        with open_image(grid.image):  # refuses too many cells before they are hashed
+            identity = _identity([Path(grid.image)], repr(grid.updated({"image": ""})))
+    else:
+        identity = _identity(cloud_files(found))
+    entry = cache_dir() / "maps" / f"{identity}-{_READING}.{FORMAT}-{settings.map_resolution!r}.npz"
     prior = _recall(entry, identity)
     if prior is None:
         if grid:
-            prior = prior_of_grid(*read_cells(grid), grid.resolution, grid.origin, settings, identity)
+            prior = _prior_of(read_plan(grid), settings, identity)
         else:
-            prior = PriorMap.build(_announced(read_cloud(path)), settings, identity=identity)
+            prior = PriorMap.build(_announced(_in_metres(found)), settings, identity=identity)
         _remember(entry, prior)
     return prior
+
+
+def _in_metres(path: Path) -> np.ndarray:
+    points = read_map_cloud(path)
+    if unit := evident_unit(points):
+        name, metres = unit
+        raise InputError(
+            f"{path} seems to be in {name}, since as metres its points would be too far apart to localize in; "
+            f"convert it with `edit --scale {metres}`"
+        )
+    return points
+
+
+def _prior_of(plan: Plan, settings: Settings, identity: str) -> PriorMap:
+    return PriorMap.build(_announced(plan.faces), settings, True, identity, plan.free, plan.thickness)
 
 
 def prior_of_grid(
@@ -88,8 +117,7 @@ def prior_of_grid(
     identity: str = "",
 ) -> PriorMap:
     """From masks of the cells, bottom row first. `origin` is the x, y and yaw of their lower left corner."""
-    plan = plan_of(GridFile(resolution=resolution, origin=origin), occupied, free)
-    return PriorMap.build(_announced(plan.faces), settings, True, identity, plan.free, plan.thickness)
+    return _prior_of(plan_of(GridFile(resolution=resolution, origin=origin), occupied, free), settings, identity)
 
 
 def _announced(points: np.ndarray) -> np.ndarray:

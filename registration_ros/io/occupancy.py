@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,10 @@ import numpy as np
 
 from registration_ros.config.schema import SettingsGroup, setting
 from registration_ros.errors import InputError
-from registration_ros.io.reading import read_yaml, reading
+from registration_ros.io.grid_image import UNKNOWN_SHADE, Meaning, Strip, open_image, strips
+from registration_ros.io.reading import read_yaml
 
-LARGEST_IMAGE = 1 << 30
-MOST_CELLS = 170_000_000
 _FREE_SPACING, _THICKEST = 0.2, 0.5  # metres; what is thicker is a solid thing, whose face is where it is drawn
-UNKNOWN_SHADE = 205  # as map_saver writes it, though its own free_thresh of 0.25 would make that free
 
 
 @dataclass(frozen=True)
@@ -55,46 +53,36 @@ def read_grid_file(path: str | Path) -> GridFile:
     return grid.updated({"image": str(Path(path).expanduser().parent / grid.image), "mode": grid.mode.lower()})
 
 
-def _shades(path: str) -> np.ndarray:
-    """From 0 to 255, bottom row first. What is transparent is unknown."""
-    from PIL import Image
-
-    with reading(path, LARGEST_IMAGE) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        try:
-            with Image.open(file) as image:
-                if image.width * image.height > MOST_CELLS:
-                    raise Image.DecompressionBombError
-                image.load()  # older NumPy hides an error that is raised while it converts
-                if image.mode == "L":
-                    return np.asarray(image)[::-1]
-                if image.mode.startswith("I"):
-                    return (np.asarray(image)[::-1] >> 8).astype(np.uint8)
-                pixels = np.asarray(image.convert("RGBA"))[::-1]
-        except Image.DecompressionBombError:
-            raise InputError(f"{path} has over {MOST_CELLS:,} cells, the limit; crop it or use larger cells") from None
-        except (ValueError, SyntaxError) as error:
-            raise InputError(f"cannot read the image {path}: {error}; copy or export it again") from None
-    return np.where(pixels[..., 3] < 255, UNKNOWN_SHADE, pixels[..., :3].sum(2, np.uint16) // 3).astype(np.uint8)
+def _meaning(grid: GridFile) -> Meaning:
+    levels = np.arange(256)
+    darkness = levels if grid.negate else 255 - levels
+    occupancy = np.where(levels <= 100, levels / 100, np.nan) if grid.mode == "raw" else darkness / 255
+    known = levels != UNKNOWN_SHADE
+    darkness[UNKNOWN_SHADE] = 255 - UNKNOWN_SHADE  # also where white is occupied
+    blended = None if grid.mode == "raw" else darkness.astype(np.uint8)
+    return Meaning((occupancy > grid.occupied_thresh) & known, (occupancy < grid.free_thresh) & known, blended)
 
 
 def read_cells(grid: GridFile) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the occupied and of the free cells, bottom row first."""
-    levels = np.arange(256)
-    if grid.mode == "raw":
-        occupancy = np.where(levels <= 100, levels / 100, np.nan)
-    else:
-        occupancy = (levels if grid.negate else 255 - levels) / 255
-    shades, known = _shades(grid.image), levels != UNKNOWN_SHADE
-    return ((occupancy > grid.occupied_thresh) & known)[shades], ((occupancy < grid.free_thresh) & known)[shades]
+    with open_image(grid.image) as image:
+        masks = np.zeros((2, image.height, image.width), bool)
+        for row, column, *parts, own in strips(image, _meaning(grid)):
+            for mask, part in zip(masks, parts, strict=True):
+                mask[row : row + len(part), column : column + len(part.T)][own] = part[own]
+    return masks[0], masks[1]
+
+
+def _placed(grid: GridFile, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    x, y, yaw = grid.origin
+    along, across = (columns + 0.5) * grid.resolution, (rows + 0.5) * grid.resolution
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    return np.column_stack([x + cos * along - sin * across, y + sin * along + cos * across, np.zeros(len(rows))])
 
 
 def centres(grid: GridFile, cells: np.ndarray) -> np.ndarray:
     """Of the cells in a mask, in the map frame at z = 0."""
-    (rows, columns), (x, y, yaw) = np.nonzero(cells), grid.origin
-    along, across = (columns + 0.5) * grid.resolution, (rows + 0.5) * grid.resolution
-    cos, sin = math.cos(yaw), math.sin(yaw)
-    return np.column_stack([x + cos * along - sin * across, y + sin * along + cos * across, np.zeros(len(rows))])
+    return _placed(grid, *np.nonzero(cells))
 
 
 class Plan(NamedTuple):
@@ -105,21 +93,37 @@ class Plan(NamedTuple):
     thickness: float  # of the walls, in metres
 
 
-def plan_of(grid: GridFile, occupied: np.ndarray, free: np.ndarray) -> Plan:
-    near = np.pad(free, 1)
-    near = near[:-2] | near[1:-1] | near[2:]
-    faces = centres(grid, occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))
-    if not len(faces):
+def _plan(grid: GridFile, parts: Iterable[Strip]) -> Plan:
+    step = max(int(_FREE_SPACING / grid.resolution), 1)
+    faces, some, solid = [], [], 0
+    for row, column, occupied, free, own in parts:
+        near = np.pad(free, 1)
+        near = near[:-2] | near[1:-1] | near[2:]
+        rows, columns = np.nonzero((occupied & (near[:, :-2] | near[:, 1:-1] | near[:, 2:]))[own])
+        row += own.start
+        faces.append(_placed(grid, row + rows, column + columns))
+        up, right = (step // 2 - row) % step, (step // 2 - column) % step  # the same lattice in every strip
+        rows, columns = np.nonzero(free[own][up::step, right::step])
+        some.append(_placed(grid, row + up + step * rows, column + right + step * columns))
+        solid += int(np.count_nonzero(occupied[own]))
+    if not (count := sum(map(len, faces))):
         name = grid.image or "the map"
         raise InputError(f"{name} has no occupied cell beside a free one; check negate and the two thresholds")
     if grid.origin[2]:
         logging.getLogger("registration_ros").warning(
             "the map's origin has a yaw, which is applied here but not by Nav2's costmaps; export it unrotated"
         )
-    step = max(int(_FREE_SPACING / grid.resolution), 1)
-    some = centres(grid.updated({"resolution": step * grid.resolution}), free[step // 2 :: step, step // 2 :: step])
-    return Plan(faces, some, min(2 * grid.resolution * np.count_nonzero(occupied) / len(faces), _THICKEST))
+    return Plan(np.vstack(faces), np.vstack(some), min(2 * grid.resolution * solid / count, _THICKEST))
+
+
+def plan_of(grid: GridFile, occupied: np.ndarray, free: np.ndarray) -> Plan:
+    return _plan(grid, [Strip(0, 0, occupied, free, slice(0, None))])
+
+
+def read_plan(grid: GridFile) -> Plan:
+    with open_image(grid.image) as image:
+        return _plan(grid, strips(image, _meaning(grid)))
 
 
 def wall_points(grid: GridFile) -> np.ndarray:
-    return plan_of(grid, *read_cells(grid)).faces
+    return read_plan(grid).faces

@@ -1,10 +1,12 @@
-"""Units of length, as files name them."""
+"""Units of length, as files name them or betray them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 US_FOOT = 1200 / 3937
 _METRES = {
@@ -20,6 +22,8 @@ _WKT_PART = re.compile(r'(\w+)\s*\[|"[^"]*"|\]')
 _WKT_FACTOR = re.compile(r'\s*"[^"]*"\s*,\s*([\d.eE+-]+)')
 _LEVEL_KEY, _HEIGHT_KEY = 3076, 4099  # of GeoTIFF
 _EPSG_UNITS = {9001: 1.0, 9002: 0.3048, 9003: US_FOOT}
+_WIDEST_SPACING, _SMALLEST_SITE = 2.5, 1000.0  # of a map in metres; of one in centimetres
+_LOWEST_HALL, _LONGEST_HALL = 2000.0, 20_000.0  # in millimetres
 
 
 class Unit(NamedTuple):
@@ -80,3 +84,22 @@ def _wkt_units(text: str) -> dict[str, float]:
                     units["level"] = float(factor[1])
             above.append(part[1].upper())
     return units
+
+
+def evident_unit(points: np.ndarray) -> tuple[str, float] | None:
+    """The likely unit and its metres, of a map that cannot be in metres. One in feet could be."""
+    span = np.ptp(np.percentile(points[:: len(points) // 100_000 + 1], [1, 99], axis=0), axis=0)
+    if span.max() < _SMALLEST_SITE:
+        return None
+    from scipy.spatial import cKDTree
+
+    # A slab, since a random sample would hide how dense the map is.
+    along = points[:, np.argmax(span)]
+    share = min(50.0, 50 * 100_000 / len(points))
+    low, high = np.percentile(along[:: len(points) // 1_000_000 + 1], [50 - share, 50 + share])
+    slab = np.unique(points[(along >= low) & (along <= high)][:500_000], axis=0)
+    spacing = np.median(cKDTree(slab).query(slab[:: len(slab) // 2000 + 1], 2)[0][:, 1])
+    if spacing < _WIDEST_SPACING:
+        return None
+    in_centimetres = span[2] < _LOWEST_HALL and span.max() < _LONGEST_HALL and spacing < 10 * _WIDEST_SPACING
+    return ("centimetres", 0.01) if in_centimetres else ("millimetres", 0.001)

@@ -17,9 +17,10 @@ from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError, line_for
 from registration_ros.geometry import se3
 from registration_ros.io.decode import warm_up_decoder
+from registration_ros.io.grid_image import MOST_CELLS
 from registration_ros.io.map_sources import default_map_id, find_map
 from registration_ros.io.maps import load_map, prior_of_grid
-from registration_ros.io.occupancy import MOST_CELLS, GridFile
+from registration_ros.io.occupancy import GridFile
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.warm_up import warm_up
 from registration_ros.ros.conversions import pose_numbers

@@ -1,15 +1,17 @@
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
+from scipy.spatial import cKDTree
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
-from registration_ros.io import maps
-from registration_ros.io.cloud_files import write_cloud
-from registration_ros.io.occupancy import read_grid_file, wall_points
+from registration_ros.io import grid_image, maps
+from registration_ros.io.cloud_files import read_cloud, write_cloud
+from registration_ros.io.occupancy import plan_of, read_cells, read_grid_file, read_plan, wall_points
 
 
 @pytest.fixture
@@ -81,6 +83,7 @@ def test_an_occupancy_map_gives_the_faces_of_its_walls(tmp_path, name, mode, neg
     [
         ("resolution: 1\norigin: [0, 0, 0]", b"", "image"),
         ("image: m.pgm\nresolution: 0\norigin: [0, 0, 0]", b"", "resolution"),
+        ("image: m.pgm\nresolution: 50\norigin: [0, 0, 0]", b"", "in metres"),
         ("image: gone.pgm\nresolution: 1\norigin: [0, 0, 0]", b"", "gone.pgm"),
         ("image: m.pgm\nresolution: 1\norigin: [0, 0, 0]", b"P5 90000 90000 255\n", "limit"),
         ("image: m.pgm\nresolution: 1\norigin: [0, 0, 0]", b"P5 90 90 255\nshort", "m.pgm"),
@@ -91,3 +94,87 @@ def test_bad_occupancy_maps(tmp_path, text, image, words):
     (tmp_path / "m.pgm").write_bytes(image)
     with pytest.raises(InputError, match=words):
         maps.load_map(tmp_path / "m.yaml", Settings())
+
+
+def test_a_folder_loads_as_its_files_do(room, tmp_path):
+    points, whole = read_cloud(room), maps.load_map(room, Settings())
+    for name, rows in (("a.pcd", points[:9000]), ("b.pcd", points[9000:])):
+        write_cloud(tmp_path / "tiles" / name, rows)
+    tiled = maps.load_map(tmp_path / "tiles", Settings())
+    assert same(whole, tiled)
+    write_cloud(tmp_path / "tiles/b.pcd", points[9001:])
+    assert maps.load_map(tmp_path / "tiles", Settings()).identity != tiled.identity
+
+    grid = save_grid(tmp_path, Image.fromarray(hall()), "room")
+    assert maps.load_map(tmp_path, Settings()).identity == whole.identity
+    assert maps.load_map(tmp_path, Settings(scan_topics=["scan"])).identity == maps.load_map(grid, Settings()).identity
+
+
+def test_too_many_points_are_refused_before_they_are_hashed(room, monkeypatch):
+    room.write_bytes(room.read_bytes().replace(b" 20000\n", b" 400000000\n"))
+    monkeypatch.setattr(maps, "digest", None)
+    with pytest.raises(InputError, match="limit"):
+        maps.load_map(room, Settings())
+
+
+@pytest.mark.parametrize(("scale", "words"), [(1000, "millimetres.*0.001"), (100, "centimetres.*0.01")])
+def test_a_map_that_cannot_be_in_metres_is_named(room, scale, words):
+    write_cloud(room, read_cloud(room) * (5, 5, 1) * scale)
+    with pytest.raises(InputError, match=words):
+        maps.load_map(room, Settings())
+
+
+def test_a_long_road_in_metres_is_not_taken_for_millimetres(room):
+    write_cloud(room, np.random.default_rng(0).uniform(0, (3000, 8, 0.1), (30_000, 3)))
+    assert len(maps._in_metres(room)) == 30_000
+
+
+def hall():
+    shades = np.full((120, 160), 205, np.uint8)
+    shades[10:110, 10:150], shades[11:109, 11:149] = 0, 254
+    shades[40, 30:90] = shades[60:90, 100:104] = 0  # a thin wall and a thick one
+    shades[70:90, 30:50] = 205  # unseen, with no wall around it
+    return shades
+
+
+def save_grid(folder, image, name="m", resolution=0.05):
+    image.save(folder / f"{name}.png")
+    text = f"image: {name}.png\nresolution: {resolution}\norigin: [0, 0, 0]\nfree_thresh: 0.196\n"
+    (folder / f"{name}.yaml").write_text(text)
+    return folder / f"{name}.yaml"
+
+
+@pytest.mark.parametrize(
+    ("scale", "method", "blur"),
+    [(2, "BILINEAR", 0), (4, "BICUBIC", 0), (1.25, "LANCZOS", 0), (0.5, "BILINEAR", 0), (1, "NEAREST", 0.7)],
+)
+def test_soft_edges_keep_every_wall_and_add_none(tmp_path, scale, method, blur):
+    crisp = Image.fromarray(hall())
+    soft = crisp.resize((int(160 * scale), int(120 * scale)), getattr(Image, method))
+    soft = soft.filter(ImageFilter.GaussianBlur(blur))
+    expected = wall_points(read_grid_file(save_grid(tmp_path, crisp)))
+    found = wall_points(read_grid_file(save_grid(tmp_path, soft, resolution=0.05 / scale)))
+    cell = 0.05 / min(scale, 1)
+    assert np.mean(cKDTree(found).query(expected)[0] < 0.75 * cell) > 0.99
+    assert cKDTree(expected).query(found)[0].max() < 1.5 * cell
+
+
+@pytest.mark.parametrize("blur", [0, 0.7])
+def test_strips_leave_no_seams(tmp_path, monkeypatch, blur):
+    image = Image.fromarray(np.pad(hall(), 33, constant_values=205)).filter(ImageFilter.GaussianBlur(blur))
+    grid = read_grid_file(save_grid(tmp_path, image))
+    masks = read_cells(grid)
+    monkeypatch.setattr(grid_image, "_STRIP_CELLS", 0)
+    monkeypatch.setattr(grid_image, "_FEWEST_ROWS", 7)
+    np.testing.assert_array_equal(read_cells(grid), masks)
+    np.testing.assert_equal(read_plan(grid), plan_of(grid, *masks))
+
+
+def test_unknown_space_takes_no_arrays(tmp_path):
+    grid = read_grid_file(save_grid(tmp_path, Image.fromarray(np.pad(hall(), 3000, constant_values=205))))
+    tracemalloc.start()
+    try:
+        assert len(wall_points(grid)) == 600
+        assert tracemalloc.get_traced_memory()[1] < 0.25 * 6120 * 6160
+    finally:
+        tracemalloc.stop()
