@@ -130,7 +130,7 @@ def test_an_outage_to_the_end_is_a_stop_and_a_reference_gives_the_errors(drive, 
 def test_a_sensor_on_its_own_clock(drive, messages, localize, write_bag, tmp_path, capsys):
     messages = list(on_own_clock(messages))
     assert localize(messages, status=1)["trusted"] == 0
-    assert main(["inspect", write_bag(messages)]) == 0
+    assert main(["inspect", write_bag(messages)]) == 1
     assert "set restamp: true" in capsys.readouterr().out
     (tmp_path / "p.yaml").write_text("restamp: true")
     localize(messages, "--config", tmp_path / "p.yaml")
@@ -190,7 +190,7 @@ def test_bad_input_is_one_line_and_status_2(messages, write_bag, tmp_path, capsy
     ],
 )
 def test_inspect_says_what_would_stop_a_bag(messages, write_bag, capsys, change, words):
-    assert main(["inspect", write_bag(filter(None, map(change, messages)))]) == 0
+    assert main(["inspect", write_bag(filter(None, map(change, messages)))]) == (not words.startswith("Ready"))
     assert words in capsys.readouterr().out
 
 

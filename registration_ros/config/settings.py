@@ -56,6 +56,7 @@ class Settings(SettingsGroup):
     odom_topic: str = setting(
         "", "Odometry topic, used where TF has none. Empty: `odom` in the node, found by type in a bag.", live=False
     )
+    imu_topic: str = setting("", "Imu topic. Empty: `imu` in the node, found by type in a bag.", live=False)
     restamp: bool = setting(False, "Stamp scans with their time of arrival, for a sensor on its own clock.")
     planar: bool = setting(False, "Hold height, roll and pitch, for flat floors. Always on with 2D scans or maps.")
     min_range: float = setting(0.0, "Drop returns nearer than this, in metres. 0: derived.", (0.0, 100.0))

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
 from registration_ros.geometry import se3
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.patches import LEVEL, NORMAL_Z
-from registration_ros.jit import inner, kernel, whole
+from registration_ros.jit import cgutils, extending, inner, kernel, types, whole
 
 TILE = 16  # cells along the square of positions that one pass scores
 PEAK = 127  # the score of a point on a surface

@@ -67,7 +67,7 @@ class Surface:
         """Average N x 3 points in, and fit the planes of the patches that they changed."""
         points, grown, settled = np.ascontiguousarray(points, np.float32), [], len(self)
         while len(points):
-            self._make_room(min(len(points), 4096))
+            self._make_room(min(len(points), 4096, max(256, len(self) // 4)))
             grown.append(grid.insert(self.table, self.cells, self.centroids, self.used, self.size, points, settled))
             points = points[len(grown[-1]) :]
         changed = np.zeros(len(self) + 1, bool)

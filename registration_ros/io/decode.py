@@ -13,7 +13,7 @@ from registration_ros.errors import InputError
 from registration_ros.io import sampling
 from registration_ros.io.sampling import FLOAT32, FLOAT64, UINT32, sample
 from registration_ros.io.wire import Raw, Shapes, Walk
-from registration_ros.localization.messages import Cloud, Transform
+from registration_ros.localization.messages import Cloud, Imu, Transform
 
 ALL = 20_000_000  # also the most points that a message may hold
 _MOST_RAYS = 100_000
@@ -228,6 +228,20 @@ def tf_from_bytes(raw: Raw, ros1: bool = False) -> list[Transform]:
         Transform(parent, child, values[stamp] * _SECOND + values[stamp + 1], values[pose : pose + 7])
         for stamp, parent, child, pose in edges
     ]
+
+
+def _walk_imu(walk: Walk) -> tuple[int, str, int]:
+    stamp, frame = walk.stamp(), walk.text().lstrip("/")
+    walk.numbers("d", 4 + 9)  # the orientation and its covariance
+    return stamp, frame, walk.numbers("d", 3 + 9 + 3)
+
+
+_IMU = Shapes("an Imu", _walk_imu)
+
+
+def imu_from_bytes(raw: Raw, ros1: bool = False) -> Imu:
+    values, (stamp, frame, turn) = _IMU.read(raw, ros1)
+    return Imu(values[stamp] * _SECOND + values[stamp + 1], frame, values[turn : turn + 3] + values[-3:])
 
 
 def stamp_from_bytes(raw: Raw, ros1: bool = False) -> int | None:

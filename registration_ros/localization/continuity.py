@@ -24,8 +24,8 @@ _LEARNING = 0.1
 
 
 class Continuity:
-    def __init__(self, size: float, evidence: Evidence) -> None:
-        self._size, self._last, self._share = size, evidence.fit.placed, evidence.share
+    def __init__(self, size: float, growing: bool, evidence: Evidence) -> None:
+        self._size, self._last, self._share, self._growing = size, evidence.fit.placed, evidence.share, growing
         self._seen, self._seconds = np.full(_SLOTS, -np.inf), 0.0
         self.usual = _LEARNING  # share of the regions that change
         self._scans = 0
@@ -49,7 +49,7 @@ class Continuity:
         expected = _TRAFFIC + _LEEWAY * self.usual * self._shared * math.sqrt(max(periods, 1))
         # What comes into view may be off the map by rights, but seldom much of it at once.
         shortfall = _excess(evidence.off, (1 - self._share) * (evidence.on + evidence.off) + _TRAFFIC)
-        return _excess(self._changed, expected) + shortfall
+        return _excess(self._changed, expected) + shortfall * (not self._growing)
 
     def accept(self, evidence: Evidence, seconds: float) -> None:
         """The scan whose surprise was asked for last."""

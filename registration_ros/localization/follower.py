@@ -45,7 +45,7 @@ class Follower:
         self.hint: Hint | None = None  # for the next scan, in the map frame
         self._surprise = 0.0  # of the last scan, to the tracker
         self.tilt = 0.0  # of the last place that was found
-        self.found_by: Relocalizer | None = None
+        self.overruled: Hint | None = None  # by the last place that was found
         self._home: Odometer | None = None  # with no prior map: the odometer whose frame is the map's
 
     @property
@@ -162,11 +162,11 @@ class Follower:
                 self.refuted |= self._surprise >= CERTAIN
                 self.lost_because, self.tracker, self.doubt = self.doubt.reason, None, None
                 return State.LOST
-        if found and self._take(found, scan, trusted):
+        if found and self._take(found, scan, trusted, relocalizer.hint):
             return State.TRACKING
         return State.WAITING if self.tracker else State.SEARCHING
 
-    def _take(self, found: Found, scan: Scan, earlier: Tracker | None) -> bool:
+    def _take(self, found: Found, scan: Scan, earlier: Tracker | None, hint: Hint | None) -> bool:
         assert self.world is not None and self.odometer is not None
         tracker = Tracker(self.world, self.settings, scan, found.T_map_base, found.information)
         tracker.inherit(self.odometer.tracker, earlier)
@@ -175,7 +175,7 @@ class Follower:
             return False
         if self._home is not None:
             self._home.tracker = tracker
-        self.found_by = self.relocalizer
+        self.overruled = hint if hint and hint.odds and not hint.covers(found.T_map_base) else None
         self._trust(tracker, scan)
         return True
 

@@ -18,6 +18,7 @@ from registration_ros.localization.cadence import Cadence, Order
 from registration_ros.localization.calibration import Calibration
 from registration_ros.localization.faults import Faults
 from registration_ros.localization.frames import JUMP_NS, FrameHistory
+from registration_ros.localization.inertial import Inertial
 from registration_ros.localization.messages import Cloud
 from registration_ros.localization.odometry import PATIENCE_NS, Odometry
 from registration_ros.localization.scan import Sweep, time_range
@@ -53,6 +54,7 @@ class Intake:
     def __init__(self, settings: Settings, faults: Faults, calibration: Calibration) -> None:
         self.frames, self._faults, self._calibration = FrameHistory(), faults, calibration
         self.odometry = Odometry(self.frames, settings.odom_frame_id, settings.base_frame_id)
+        self.inertial = Inertial(self.frames, settings.base_frame_id, faults)
         self.missed = 0
         self.period_ns = 0  # of the leading sensor
         self._queue: deque[_Held | Skipped | ClockJump] = deque()
@@ -168,6 +170,8 @@ class Intake:
         newest_ns = self.odometry.newest(stamps_ns[2])
         behind_ns = 0 if newest_ns is None else stamps_ns[2] - newest_ns
         if patient and (0 < behind_ns < PATIENCE_NS or (newest_ns is None and self._lead is None)):
+            return None
+        if patient and self.inertial.is_late_for(held.stamps_ns[2]):
             return None
         advancing = self._odometry_advances(held, newest_ns)
         T_odom_base = None if newest_ns is None else self.odometry.poses(stamps_ns)

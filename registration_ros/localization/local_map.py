@@ -88,7 +88,7 @@ class Odometer:
         if step.surprise < CERTAIN:
             velocity = step.fit.velocity
             if first.guess is None and scan.T_odom_base is None:  # only now is the speed known, to deskew by
-                velocity, surface = self.tracker.motion.twist, self.map.surface
+                velocity, surface = self.tracker.motion.twist - scan.deskewed_by, self.map.surface
                 self.map = self.tracker.world = LocalMap(surface.size, surface.flat)
                 self.map.add(first.scan, T_map_first, velocity)
             self.map.add(scan, step.fit.T_target_source, velocity)

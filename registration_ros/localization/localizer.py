@@ -20,19 +20,19 @@ from registration_ros.localization.calibration import Calibration
 from registration_ros.localization.estimate import Estimate, State, Status
 from registration_ros.localization.faults import Faults
 from registration_ros.localization.follower import PATIENCE, PATIENCE_SCANS, STEEPEST_TILT, Follower, shifted
+from registration_ros.localization.hints import Hints
 from registration_ros.localization.intake import ClockJump, Intake, Skipped
 from registration_ros.localization.local_map import Odometer, local_resolution
-from registration_ros.localization.messages import Cloud, Transform
+from registration_ros.localization.messages import Cloud, Imu, Transform
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan, Sweep, prepare
 from registration_ros.localization.search import Search
 from registration_ros.localization.tracker import Step, Tracker
 
-_FEWEST_POINTS = 30
+_FEWEST_POINTS = 20
 _DENSE = 12_000  # points of a cloud, for searching and for building a local map
 _COVER = 20  # cells from the sensor
 _BLIND = "the sensor sees next to nothing; uncover it, or check the ranges, exclusion_boxes and map_resolution"
-_ECHO_NS = 2 * 10**9  # for which the same hint again is the same request
 
 Observer = Callable[[Estimate, Step, Odometer], None]
 
@@ -59,13 +59,14 @@ class Localizer:
         self.frames = self._intake.frames
         self._follower = Follower(settings, prior, self._submit)
         self._next: Follower | None = None  # in a new map, until the pose is found there
-        self._hint: tuple[Hint, np.ndarray | None] | None = None  # with T_odom_base at its instant
-        self._asked: tuple[np.ndarray, int | None] | None = None  # the last hint, and the scan that took it up
+        self._hints = Hints()
         self._state, self._reason = State.WAITING, "for the first scan"
-        self._last_ns = self._posed_ns = self._dropped = self._poseless = 0
+        self._last_ns = self._before_ns = self._dropped = self._poseless = 0
         self._spent_searching = 0.0
         if settings.initial_pose:
-            self.set_initial_pose(se3.from_xyz_rpy(settings.initial_pose), odds=CLICK)
+            T = se3.from_xyz_rpy(settings.initial_pose)
+            self._hints.is_new(T, 0, False)
+            self._hints.keep(Hint(T, CLICK, has_height=bool(T[2, 3])))
 
     @property
     def prior(self) -> PriorMap | None:
@@ -106,6 +107,12 @@ class Localizer:
         except InputError as error:
             self._faults.note("bad_transform", f"ignored an odometry message: {error}")
 
+    def add_imu(self, imu: Imu) -> None:
+        try:
+            self._intake.inertial.add(imu)
+        except InputError as error:
+            self._faults.note("bad_imu", f"ignored an IMU message: {error}")
+
     def add_cloud(self, cloud: Cloud, source: str = "") -> None:
         self._intake.add(cloud, source)
 
@@ -133,43 +140,33 @@ class Localizer:
     ) -> None:
         """A hint, which is checked like any other place. `odds` are its log odds, if it is no operator's click."""
         T, tracker = np.array(T_map_base, float), self._follower.tracker
-        if (
-            T.shape != (4, 4)
-            or not np.isfinite(T).all()
-            or not np.allclose(T[:3, :3] @ T[:3, :3].T, np.eye(3), 0, 0.001)
-        ):
-            raise InputError("the initial pose is not a rigid motion; give finite numbers and a unit quaternion")
-        # Nav2 sends the origin when nobody has said anything, and sends its pose again until one comes back.
-        unasked = odds is None and np.allclose(T, np.eye(4)) and (self.prior is not None or self._hint is not None)
-        echo = self._asked is not None and np.array_equal(self._asked[0], T)
-        if unasked or (echo and self._asked and self._last_ns - (self._asked[1] or self._last_ns) < _ECHO_NS):
+        if not self._hints.is_new(T, self._last_ns, self.prior is not None):
             return
-        self._asked, poses = (T, None), self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
-        if tracker is not None and self._state.trusted:
+        if tracker is not None and self._state.trusted and self._next is None:
             tracked = self._in_map(tracker.motion.T_map_base)
             tracked[2, 3] *= bool(T[2, 3])
             if is_same_place(T, tracked, tracker.world.surface.size):
                 return
-            self._restart()
-        elif tracker is not None or self.prior is None:
+        if tracker is not None or self.prior is None:
             self._restart()
         odds = odds if odds is not None else 0.0 if saved else CLICK  # a vehicle may be moved while it is off
-        self._hint = Hint(T, odds, has_height=bool(T[2, 3])), None if poses is None else poses[0]
+        poses = self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
+        self._hints.keep(Hint(T, odds, has_height=bool(T[2, 3])), None if poses is None else poses[0])
 
     def search_again(self) -> None:
         """With no prior map there is nothing to search: a new local map begins, at the trusted pose if there is one."""
-        self._hint = self._last_pose() if self.prior is None else None
+        tracker = self._follower.tracker if self.prior is None else None
+        self._hints.keep(self._last_pose() if tracker else None, tracker.motion.scan.T_odom_base if tracker else None)
         self._restart()
 
     def set_map(self, prior: PriorMap | None) -> None:
         """The old map stays in use for as long as it holds the pose and the new one does not. The new one may have
         another frame, so the pose is only a place to look first."""
-        last, tracker = self._last_pose(), self._follower.tracker
+        tracker = self._follower.tracker
         self._next = Follower(self.settings, prior, self._submit)
-        self._next.hint = last and last[0]
+        self._next.hint = self._last_pose()
         if prior is None or tracker is None or not self._state.trusted or prior.flat != tracker.world.surface.flat:
-            self._enter_next_map()
-            self._restart(self._follower.hint)
+            self._restart(self._next.hint)
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -197,7 +194,7 @@ class Localizer:
         estimates, started = [], time.perf_counter()
         for item in self._intake.ready(now_ns, flush):
             if isinstance(item, ClockJump):
-                self._last_ns = self._posed_ns = 0
+                self._last_ns = self._before_ns = 0
                 self._restart(Hint(se3.from_xyz_rpy(self.settings.initial_pose or [0] * 6), 0.0))
                 continue
             self._faults.count_scan()
@@ -212,7 +209,7 @@ class Localizer:
 
     def _skip(self, skipped: Skipped) -> Estimate:
         self._dropped, self._poseless = self._dropped + 1, self._poseless + 1
-        late = not 0 <= skipped.stamp_ns - self._posed_ns <= PATIENCE * 1e9
+        late = not 0 <= skipped.stamp_ns - self._last_ns <= PATIENCE * 1e9
         if (late and self._poseless >= PATIENCE_SCANS) or self._state is State.WAITING:
             self._state, self._reason = State.WAITING, skipped.reason
         return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")
@@ -223,7 +220,7 @@ class Localizer:
             return self._skip(Skipped(scan.stamp_ns, self._faults.hold("blind", _BLIND)))
         self._faults.clear("blind")
         periods = (scan.stamp_ns - self._last_ns) / max(self._intake.period_ns, 1) if self._intake.period_ns else 1.0
-        self._last_ns, self._poseless, self._posed_ns = scan.stamp_ns, 0, scan.stamp_ns
+        self._before_ns, self._last_ns, self._poseless = self._last_ns, scan.stamp_ns, 0
         state = self._follow(scan, periods)
         follower = self._follower
         if state is State.WAITING and follower.doubt:
@@ -239,18 +236,20 @@ class Localizer:
     def _is_covered(self, scan: Scan, size: float) -> bool:
         """All that it sees is close by, where a moment ago it saw far."""
         tracker = self._follower.tracker
-        near = min(_COVER * size, tracker.motion.lever / 2) if tracker else 0.0
-        return bool(scan.points[0, RANGE] < near and scan.points[:, RANGE].max() < near)
+        if tracker is None or scan.points[0, RANGE] > _COVER * size:
+            return False
+        return bool(scan.points[:, RANGE].max() < min(_COVER * size, tracker.last.scan.points[:, RANGE].mean() / 2))
 
     def _follow(self, scan: Scan, periods: float) -> State:
         follower = self._follower
         follower.keeps_odometer = follower.prior is None or self.observer is not None
-        if self._hint is not None:
-            follower.hint, self._hint = self._hint_at(scan), None
+        follower.hint = self._hints.take(scan, self._calibration.T_base_turned) or follower.hint
         watched = follower.tracker or (follower.odometer and follower.odometer.tracker)
         before = watched and watched.last
         state = follower.step(scan, periods)
         if watched and before and watched.last is not before:
+            if before.scan.stamp_ns == self._before_ns and not watched.last.fit.weak:
+                self._intake.inertial.check(watched.last.motion[3:], (scan.stamp_ns - self._before_ns) / 1e9)
             if self._self_calibrating:
                 self._calibration.observe(before.scan, watched)
             self._intake.moving = math.hypot(*watched.last.motion.tolist()) > watched.world.surface.size / 2
@@ -276,19 +275,13 @@ class Localizer:
             size = local_resolution(np.linalg.norm(sweeps[0].cloud.points[:, :3], axis=1), flat, settings)
         most = self.points_wanted if self._is_dense else settings.max_points
         source = self._intake.odometry.source + self._calibration.changes
-        return prepare(sweeps, settings, size, flat, most, self._is_dense, source), size
+        turns, turned = self._intake.inertial.attitudes(sweeps[0].stamps_ns) or (None, None)
+        scan = prepare(sweeps, settings, size, flat, most, self._is_dense, source, turns)
+        return scan if turns is None else scan._replace(turned=turned, up=self._intake.inertial.up), size
 
-    def _last_pose(self) -> tuple[Hint, np.ndarray | None] | None:
-        if (tracker := self._follower.tracker) is None:
-            return None
-        return (Hint(self._in_map(tracker.motion.T_map_base), 0.0), tracker.motion.scan.T_odom_base)
-
-    def _hint_at(self, scan: Scan) -> Hint:
-        assert self._hint is not None
-        (hint, T_odom_then), T_base_turned = self._hint, self._calibration.T_base_turned
-        if T_odom_then is not None and scan.T_odom_base is not None:
-            return hint._replace(T_map_base=hint.T_map_base @ se3.invert(T_odom_then) @ scan.T_odom_base)
-        return hint if T_base_turned is None else hint._replace(T_map_base=hint.T_map_base @ T_base_turned)
+    def _last_pose(self) -> Hint | None:
+        tracker = self._follower.tracker
+        return Hint(self._in_map(tracker.motion.T_map_base), 0.0) if tracker else None
 
     def _submit(self, search: Search) -> Future[tuple[Belief, float]]:
         if self._executor is not None:
@@ -340,11 +333,10 @@ class Localizer:
                 None if T_odom_base is None else T_odom_base @ T_turned_base,
                 (twist.reshape(2, 3) @ R.T).ravel(),
             )
-        if self._asked and self._asked[1] is None:
-            self._asked = self._asked[0], scan.stamp_ns
-            if (by := follower.found_by) and by.hint and by.hint.odds and by.belief and not by.belief.hinted:
-                metres = math.dist(by.hint.T_map_base[:2, 3], fit.T_target_source[:2, 3])
-                self._faults.note("hint_overruled", f"the scans put the vehicle {metres:.1f} m from the initial pose")
+        if self._hints.answer(scan.stamp_ns) and follower.overruled:
+            metres, radians = se3.separation(follower.overruled.T_map_base, fit.T_target_source)
+            miss = f"{metres:.1f} m and {math.degrees(radians):.0f}°"
+            self._faults.note("hint_overruled", f"the scans put the vehicle {miss} from the initial pose; check it")
         state, reason = State.TRACKING, ""
         if fit.weak:
             support = guess.source if guess else "odometry"

@@ -23,3 +23,9 @@ class Cloud(NamedTuple):
     frame: str
     points: np.ndarray  # N x 4 float32, C order: x, y, z in `frame`, and seconds after the stamp (0 if untimed)
     flat: bool = False  # from a 2D scanner
+
+
+class Imu(NamedTuple):
+    stamp_ns: int
+    frame: str
+    reading: tuple[float, ...]  # turn rates about x, y, z in rad/s, then the specific force along them, in any unit

@@ -17,10 +17,11 @@ from registration_ros.fitting.surface_icp import Fit, Prior
 from registration_ros.geometry.se3 import between, compose, exp, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.jit import inner, kernel, whole
+from registration_ros.localization.inertial import GYRO_NOISE
 from registration_ros.localization.scan import FASTEST, Scan
 
 GATE = 50.0  # squared deviations past which a prediction has failed
-WHEELS, MOMENTUM, SCANS = "odometry", "momentum", "the last scans"  # the predictors
+WHEELS, MOMENTUM, GYRO, SCANS = "odometry", "momentum", "the IMU", "the last scans"  # the predictors
 SCALE, TURN, VEER = range(6, 9)  # rows of the state
 _WHEEL_DOUBT = np.array([0.03, 0.05, 0.01]) ** 2  # of the three errors, before anything is learned
 _WHEELS_CHANGE = 1e5  # metres, in which loads and floors make those errors anew
@@ -79,15 +80,20 @@ class Motion(NamedTuple):
         )
         if math.hypot(step[X], step[Y]) > FASTEST * seconds:
             return None
+        velocity[YAW] *= scan.turned is None  # or else the IMU's turn has been taken out, not the wheels'
         return self._predict(step, slopes, noise, velocity, seconds, planar, WHEELS)
 
-    def by_momentum(self, scan: Scan, planar: bool) -> Prediction:
+    def by_momentum(self, scan: Scan, planar: bool, gyro: bool = False) -> Prediction:
+        """With `gyro`, the turn is the IMU's."""
         # An unseen acceleration adds up with the square of the time, not as a random walk.
         seconds, coasted = self.seconds_to(scan), self.coasted + self.twist_seconds / 2  # the speed lags
         unseen = (_USUAL_ACCELERATION / 2) ** 2 * ((coasted + seconds) ** 4 - coasted**4)
         noise = unseen + (self.momentum_misses * seconds if self.twist_seconds else _UNKNOWN_SPEED * seconds**2)
-        velocity = self.twist - scan.deskewed_by
-        guess = self._predict(self.twist * seconds, _NO_SLOPES, noise, velocity, seconds, planar, MOMENTUM)
+        step, velocity = self.twist * seconds, self.twist - scan.deskewed_by
+        if gyro and scan.turned is not None:
+            step[:3] += np.cross(scan.turned - step[3:], step[:3]) / 2
+            step[3:], velocity[3:], noise[3:] = scan.turned, 0, (GYRO_NOISE * (seconds + np.abs(scan.turned))) ** 2
+        guess = self._predict(step, _NO_SLOPES, noise, velocity, seconds, planar, GYRO if gyro else MOMENTUM)
         if not self.twist_seconds:  # then the last scan was not deskewed either
             guess.prior.covariance[6:, 6:] = np.eye(6) * _LEAST_NOISE**2
         return guess
@@ -132,7 +138,7 @@ class Motion(NamedTuple):
             covariance[X, X] += slipped**2 - self.slipped**2
         correlation = _CORRELATION * min(max(fit.correlation / 2, 1 / 2), _CORRELATION)
         correlation = self.correlation + _LEARNING * (correlation - self.correlation)
-        coasted = self.coasted + seconds if fit.weak and guess.source == MOMENTUM else 0.0
+        coasted = self.coasted + seconds if fit.weak and guess.source in (MOMENTUM, GYRO) else 0.0
         learned = errors, wheel_misses, momentum_misses, correlation
         return Motion(scan, T, covariance, self.lever, twist, twist_seconds, *learned, coasted, slipped)
 

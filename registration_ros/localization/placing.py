@@ -15,7 +15,7 @@ from registration_ros.geometry.neighbours import kd_tree
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.belief import CLICK, Belief, Hint, believe
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.scan import _PLAN_HEIGHTS
+from registration_ros.localization.scan import PLAN_HEIGHTS
 from registration_ros.localization.search import Search, base_height
 from registration_ros.localization.tracker import CERTAIN
 from registration_ros.registration.evidence import grip_of
@@ -82,11 +82,11 @@ def _query(points: np.ndarray, prior: PriorMap, flat: bool) -> tuple[np.ndarray,
     shift = np.zeros(3) if seen else -np.median(points[subset(len(points), _MOST_POINTS)], axis=0)
     if flat:
         height = float(np.median(points[:, 2]))
-        shift[2] = -height if prior.flat else 0.0 if 0 < height < _PLAN_HEIGHTS[1] else _SCANNER_HEIGHT - height
+        shift[2] = -height if prior.flat else 0.0 if 0 < height < PLAN_HEIGHTS[1] else _SCANNER_HEIGHT - height
     points = points + shift
     if prior.flat and not flat:
         shift[2] += (lift := base_height(points, prior))
-        points = points[(points[:, 2] + lift > _PLAN_HEIGHTS[0]) & (points[:, 2] + lift < _PLAN_HEIGHTS[1])]
+        points = points[(points[:, 2] + lift > PLAN_HEIGHTS[0]) & (points[:, 2] + lift < PLAN_HEIGHTS[1])]
     if prior.flat:
         points[:, 2] = 0
     centroids = voxel_centroids(points, (0.5 if flat else 1.5) * prior.surface.size)

@@ -15,7 +15,7 @@ from registration_ros.geometry.se3 import between, compose, from_xyz_rpy, invert
 from registration_ros.jit import kernel, leaf, single, whole
 from registration_ros.localization.messages import Cloud
 
-_PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
+PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
 _FLOOR = 0.05  # metres: a tilted scanner's returns that end lower are the floor's
 FASTEST = 70.0  # m/s
 _ASKEW = from_xyz_rpy([0, 0, 0, 1, 0.5, 1]).astype(np.float32)
@@ -34,12 +34,18 @@ class Sweep(NamedTuple):
 
     @property
     def odometry_leaps(self) -> bool:
-        """As when its publisher restarts."""
+        """Within the sweep, as when its publisher restarts or catches up."""
         T = self.T_odom_base
-        return (
-            T is not None
-            and math.hypot(T[2, 0, 3] - T[0, 0, 3], T[2, 1, 3] - T[0, 1, 3]) > 2 * FASTEST * self.half_span
-        )
+        if T is None:
+            return False
+        x, y = (T[0, k, 3] + T[2, k, 3] - 2 * T[1, k, 3] for k in (0, 1))
+        return math.hypot(x, y) > FASTEST * self.half_span * (self.half_span + _FLOOR)
+
+    @property
+    def stamps_ns(self) -> tuple[int, ...]:
+        """Of its start, middle and end."""
+        instant_ns, half_ns = self.instant_ns, round(self.half_span * 1e9)
+        return instant_ns - half_ns, instant_ns, instant_ns + half_ns
 
     @property
     def instant_ns(self) -> int:
@@ -54,23 +60,39 @@ class Scan(NamedTuple):
     odometry_source: int
     deskewed_by: np.ndarray  # the velocity that has been taken out
     flat: bool
+    turned: np.ndarray | None = None  # since the last scan, by an IMU: a rotation vector
+    up: np.ndarray | None = None  # in the base frame, by an IMU
 
 
 def prepare(
-    sweeps: list[Sweep], settings: Settings, cell: float, flatten: bool, most: int, surplus: bool, odometry_source: int
+    sweeps: list[Sweep],
+    settings: Settings,
+    cell: float,
+    flatten: bool,
+    most: int,
+    surplus: bool,
+    odometry_source: int,
+    turns: np.ndarray | None = None,
 ) -> Scan:
-    """The first sweep sets the instant. `cell` is the map's; `flatten` serves a 2D map."""
+    """The first sweep sets the instant. `cell` is the map's; `flatten` serves a 2D map.
+
+    `turns` are the base's attitudes at that sweep's start, middle and end, by an IMU.
+    """
     sweeps = [sweep._replace(T_odom_base=None) if sweep.odometry_leaps else sweep for sweep in sweeps]
     lead, parts, rest, velocities = sweeps[0], [], [], []
     T_odom_lead = _STILL[0] if lead.T_odom_base is None else lead.T_odom_base[1]
     for sweep in sweeps:
         cloud, T_odom_base = sweep.cloud, None if lead.T_odom_base is None else sweep.T_odom_base
-        low, high = _PLAN_HEIGHTS if flatten and not cloud.flat else (-math.inf, math.inf)
+        low, high = PLAN_HEIGHTS if flatten and not cloud.flat else (-math.inf, math.inf)
         low = min(_FLOOR, sweep.T_base_sensor[1, 2, 3] - _FLOOR) if cloud.flat else low
+        T_odom_middle, path = (_STILL[0], _STILL) if T_odom_base is None else (T_odom_lead, T_odom_base)
+        if turns is not None and sweep is lead:
+            path = path.copy()
+            path[:, :3, :3] = T_odom_middle[:3, :3] @ turns[:, :3, :3]
         points, kept, velocity = _prepare(
             cloud.points,
-            _STILL[0] if T_odom_base is None else T_odom_lead,
-            _STILL if T_odom_base is None else T_odom_base,
+            T_odom_middle,
+            path,
             sweep.T_base_sensor,
             sweep.boxes,
             (sweep.middle, sweep.half_span, (sweep.instant_ns - lead.instant_ns) * 1e-9),

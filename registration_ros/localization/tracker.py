@@ -60,7 +60,7 @@ class Tracker:
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
         self.matcher: Matcher | None = None  # of the last step
         self._narrow = _is_narrow(points)
-        self._continuity = Continuity(surface.size, evidence)
+        self._continuity = Continuity(surface.size, world.growing, evidence)
         self._share, self._map_error = evidence.share, evidence.map_error
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
         self.deviation = self.uncertainty()[1]
@@ -90,7 +90,7 @@ class Tracker:
             return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
             return wheels, wheels
-        return wheels, motion.by_momentum(scan, planar)
+        return wheels, motion.by_momentum(scan, planar, scan.turned is not None)
 
     def _check(self, match: Match, scan: Scan) -> tuple[np.ndarray, bool]:
         """The fit's step, and whether the score sags, the prediction was vague or failed, or momentum disagrees."""
@@ -107,7 +107,10 @@ class Tracker:
     ) -> tuple[Matcher, Match]:
         """Among the predictors, the poses around them, and no fit at all."""
         guess = first.guess
-        others = [wheels, self.motion.by_momentum(scan, guess.prior.planar)] * (guess.source != SCANS)
+        coasting = [
+            self.motion.by_momentum(scan, guess.prior.planar, gyro) for gyro in {False, scan.turned is not None}
+        ]
+        others = [] if guess.source == SCANS else [wheels, *coasting]
         matcher = matcher._replace(guesses=[guess, *(one for one in others if one and one.source != guess.source)])
         (match, self._credit), self._looked_ns = matcher.look_around(first, suspect, self._credit), scan.stamp_ns
         if match.evidence.share < BY_CHANCE or match.evidence.on < CERTAIN / 2:

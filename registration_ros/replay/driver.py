@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.io.bag import Bag
-from registration_ros.io.decode import odometry_from_bytes, restamped, stamp_from_bytes, tf_from_bytes
+from registration_ros.io.decode import imu_from_bytes, odometry_from_bytes, restamped, stamp_from_bytes, tf_from_bytes
 from registration_ros.io.read_ahead import read_ahead
 from registration_ros.localization.estimate import Estimate
 from registration_ros.replay.survey import SENSOR_DECODERS, Survey
@@ -70,7 +70,12 @@ class Replay:
             if edge.parent != recorded:
                 localizer.add_transform(edge, True)
         decoders = {topic.name: SENSOR_DECODERS[topic.type] for topic in self.sensors}
-        names = [*decoders, *survey.tf_topics, *survey.static_topics, *filter(None, [settings.odom_topic])]
+        names = [
+            *decoders,
+            *survey.tf_topics,
+            *survey.static_topics,
+            *filter(None, [settings.odom_topic, settings.imu_topic]),
+        ]
         for time_ns, name, raw in read_ahead(self.bag.messages(names, self.start_ns, self.stop_ns)):
             ros1 = topics[name].ros1
             if name in decoders:
@@ -88,12 +93,14 @@ class Replay:
                 try:
                     if name == settings.odom_topic:
                         localizer.add_odometry(odometry_from_bytes(raw, ros1))
+                    elif name == settings.imu_topic:
+                        localizer.add_imu(imu_from_bytes(raw, ros1))
                     else:
                         for edge in tf_from_bytes(raw, ros1):
                             if edge.parent != recorded:
                                 localizer.add_transform(edge, name in survey.static_topics)
                 except InputError as error:
-                    self._fault("bad_transform", f"on {name}, {error}")
+                    self._fault("bad_imu" if name == settings.imu_topic else "bad_transform", f"on {name}, {error}")
                 if not localizer.holding:
                     continue
             yield from localizer.poll()

@@ -9,12 +9,19 @@ from typing import NamedTuple, TypeVar
 
 from registration_ros.errors import InputError
 from registration_ros.io.bag import Bag
-from registration_ros.io.decode import cloud_from_bytes, odometry_from_bytes, scan_from_bytes, tf_from_bytes
+from registration_ros.io.decode import (
+    cloud_from_bytes,
+    imu_from_bytes,
+    odometry_from_bytes,
+    scan_from_bytes,
+    tf_from_bytes,
+)
 from registration_ros.io.storage.base import END, Topic
 from registration_ros.io.wire import Raw
 from registration_ros.localization.messages import Transform
 
 CLOUD, SCAN, ODOMETRY = "sensor_msgs/msg/PointCloud2", "sensor_msgs/msg/LaserScan", "nav_msgs/msg/Odometry"
+IMU = "sensor_msgs/msg/Imu"
 SENSOR_DECODERS = {CLOUD: cloud_from_bytes, SCAN: scan_from_bytes}
 _TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
 _TF_LOOK_NS = 2 * 10**9
@@ -82,6 +89,8 @@ class Survey:
                 try:
                     if topic.type == ODOMETRY:
                         frame, child, stamp_ns, _ = odometry_from_bytes(raw, topic.ros1)
+                    elif topic.type == IMU:
+                        (stamp_ns, frame, _), child = imu_from_bytes(raw, topic.ros1), ""
                     else:
                         (stamp_ns, frame, *_), child = SENSOR_DECODERS[topic.type](raw, 0, topic.ros1), ""
                 except InputError as error:

@@ -10,7 +10,7 @@ from registration_ros.errors import InputError
 from registration_ros.io.map_sources import find_map
 from registration_ros.io.occupancy import is_grid
 from registration_ros.io.storage.base import Topic
-from registration_ros.replay.survey import CLOUD, ODOMETRY, SCAN, Survey
+from registration_ros.replay.survey import CLOUD, IMU, ODOMETRY, SCAN, Survey
 
 _log = logging.getLogger("registration_ros")
 _UNDECODED = {
@@ -87,6 +87,14 @@ def _odometry(survey: Survey, settings: Settings) -> Topic | None:
     return found[0] if found else None
 
 
+def _imu(survey: Survey, settings: Settings, base: str) -> str:
+    """Of several, the first that TF places on the vehicle."""
+    if settings.imu_topic:
+        return _named(survey, settings.imu_topic, IMU).name
+    found = [topic for topic in survey.of_type(IMU) if survey.linked(survey.glimpse(topic).frame, base)]
+    return found[0].name if found else ""
+
+
 def _base(survey: Survey, settings: Settings, sensor_frame: str, odometry: Topic | None) -> str:
     base, above = settings.base_frame_id, survey.ancestors(sensor_frame)
     if survey.linked(sensor_frame, base) or base != Settings().base_frame_id:
@@ -114,11 +122,13 @@ def choose(survey: Survey, settings: Settings) -> Settings:
         if survey.glimpse(topic).error:
             raise InputError(f"{topic.name} cannot be used: {survey.glimpse(topic).error}")
     odometry = _odometry(survey, settings)
+    base = _base(survey, settings, survey.glimpse(sensors[0]).frame, odometry)
     return settings.updated(
         {
             "cloud_topics": [topic.name for topic in sensors if topic.type == CLOUD],
             "scan_topics": [topic.name for topic in sensors if topic.type == SCAN],
             "odom_topic": odometry.name if odometry else "",
-            "base_frame_id": _base(survey, settings, survey.glimpse(sensors[0]).frame, odometry),
+            "imu_topic": _imu(survey, settings, base),
+            "base_frame_id": base,
         }
     )

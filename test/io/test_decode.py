@@ -99,8 +99,11 @@ def test_every_prefix_is_even_over_rows_and_columns(shape, prefix):
         np.testing.assert_allclose(np.bincount(part) / prefix, 0.25, atol=0.06)
 
 
-def test_the_sample_moves_with_the_stamp():
-    samples = [decode.decode_cloud(cloud(numbered(20_000), seconds=t), 1000).points[:, 0] for t in (5.0, 5.1, 5.0)]
+def test_the_sample_moves_with_the_points_and_not_with_the_stamp():
+    other = numbered(20_000)
+    other["z"] += 0.001
+    clouds = cloud(numbered(20_000), seconds=5.0), cloud(other, seconds=5.0), cloud(numbered(20_000), seconds=5.1)
+    samples = [decode.decode_cloud(one, 1000).points[:, 0] for one in clouds]
     assert len(np.intersect1d(samples[0], samples[1])) < 150
     np.testing.assert_array_equal(samples[0], samples[2])
 
