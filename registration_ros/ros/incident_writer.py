@@ -32,6 +32,7 @@ from registration_ros.ros.tape import TF, TF_STATIC, Entry, FellSilent, Hinted, 
 LEAD_IN_NS = 500_000_000  # of odometry, before the first scan
 _HINTS, _TF_TYPE = "/initialpose", "tf2_msgs/msg/TFMessage"
 _CLOUD, _SCAN, _ODOMETRY = "sensor_msgs/msg/PointCloud2", "sensor_msgs/msg/LaserScan", "nav_msgs/msg/Odometry"
+_IMU = "sensor_msgs/msg/Imu"
 _TYPES = {TF: _TF_TYPE, TF_STATIC: _TF_TYPE, _HINTS: "geometry_msgs/msg/PoseWithCovarianceStamped"}
 
 
@@ -59,6 +60,7 @@ def write_incident(
             cloud_topics=tuple(named.get(_CLOUD, ())),
             scan_topics=tuple(named.get(_SCAN, ())),
             odom_topic="".join(named.get(_ODOMETRY, ())),
+            imu_topic="".join(named.get(_IMU, ())),
         )
         if opening.under_way:
             settings = dataclasses.replace(settings, initial_pose=tuple(start or ()))

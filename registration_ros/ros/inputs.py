@@ -30,10 +30,10 @@ _OTHER_CLOCK_NS = 2 * 10**9
 _TOGETHER_NS = 50_000_000  # sensors that share a topic send this close together, and that is no backlog
 
 
-def topics_of(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], str]:
-    """Of clouds, 2D scans and odometry."""
+def topics_of(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], str, str]:
+    """Of clouds, 2D scans, odometry and the IMU."""
     clouds = settings.cloud_topics or (() if settings.scan_topics else ("points",))
-    return clouds, settings.scan_topics, settings.odom_topic or "odom"
+    return clouds, settings.scan_topics, settings.odom_topic or "odom", settings.imu_topic or "imu"
 
 
 class Inputs:
@@ -57,9 +57,9 @@ class Inputs:
         self._static_rival = False
         self._tf = node.create_subscription(TFMessage, "/tf", self._on_tf, runtime.TF, raw=True)
         self._subscribe_to_static()
-        clouds, scans, odometry = topics_of(configuration.localizer)
+        clouds, scans, odometry, imu = topics_of(configuration.localizer)
         self._odometry = Following(node, faults, Odometry, odometry, self._on_odometry, 100)
-        self._imu = Following(node, faults, Imu, "imu", self._on_imu, 100)
+        self._imu = Following(node, faults, Imu, imu, self._on_imu, 100)
         self._sensors: dict[str, Following] = {}
         for kind, read, topics in (
             (PointCloud2, decode.cloud_from_bytes, clouds),
@@ -136,6 +136,12 @@ class Inputs:
 
     def _on_imu(self, raw: bytes) -> None:
         self._recorder.message(self._imu.name, raw)
+        try:
+            self._localizer.add_imu(decode.imu_from_bytes(raw))
+        except InputError as error:
+            self._faults.report("bad_imu", str(error))
+        if self._localizer.holding:
+            self._work()
 
     def _on_odometry(self, raw: bytes) -> None:
         self._recorder.message(self._odometry.name, raw)

@@ -18,7 +18,7 @@ _STEP_METRES, _STEP_RADIANS = 0.3, 0.3  # a vehicle that has moved less has seen
 
 class LiveMap:
     def __init__(self, localizer: Localizer) -> None:
-        self._localizer, self._mapper = localizer, Mapper(localizer, live=True)
+        self._mapper = Mapper(localizer, live=True)
         self.steps = self.saved_steps = 0
         self._T_map_step: np.ndarray | None = None
         self._resident = _resident_megabytes()
@@ -40,11 +40,8 @@ class LiveMap:
 
     def close(self) -> Future[Any] | None:
         """The drive, if some of it is in no saved map."""
-        if self.steps == self.saved_steps:
-            self._mapper.close()
-            return None
-        self._localizer.observer, unsaved = None, self.snapshot()
-        unsaved.add_done_callback(lambda _: self._mapper.close())  # which would cancel what the snapshot waits for
+        unsaved = self.snapshot() if self.steps > self.saved_steps else None
+        self._mapper.close()
         return unsaved
 
 

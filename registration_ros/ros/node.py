@@ -48,8 +48,8 @@ class LocalizerNode(LifecycleNode):
         _LIBRARY_LOG.handlers = [_ToRosLog(self)]
         self.configuration, settings = configuration, configuration.node
         declare_parameters(self, configuration)
-        clouds, scans, odometry = topics_of(configuration.localizer)
-        for topic in (*clouds, *scans, odometry):
+        clouds, scans, *others = topics_of(configuration.localizer)
+        for topic in (*clouds, *scans, *others):
             resolved(self, topic)
         self.session: Session | None = None  # while active, once the map is there
         self.stopping_since: float | None = None

@@ -1,13 +1,14 @@
 """Each fault shows by name, with its remedy, in the status and the log, and the node recovers when it ends."""
 
 import contextlib
+import math
 import signal
 import struct
 
 import pytest
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import LaserScan, PointCloud2
+from sensor_msgs.msg import Imu, LaserScan, PointCloud2
 from tf2_msgs.msg import TFMessage
 from vehicle_rig import Rig
 
@@ -96,6 +97,16 @@ def test_a_damaged_cloud(rig):
         return data if rig.index % 2 else data.replace(struct.pack("<II", 16, 512), b"\xff" * 8, 1)
 
     shows(rig, "bad_cloud", "limit", on_clouds(claims_too_much))
+
+
+def test_an_imu_that_sends_no_numbers(rig):
+    message = Imu()
+    message.header.frame_id, message.header.stamp = "base_link", runtime.time_message(rig.now_ns)
+    message.angular_velocity.z = math.nan
+    with rig.publisher(Imu, "imu") as imu:
+        imu.publish(message)
+        shows(rig, "bad_imu", "ignored an IMU message")
+    assert rig.status["localized"] == "true"
 
 
 @pytest.mark.parametrize("topic", ["tf", "tf_static"])

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -82,6 +83,19 @@ def test_no_unsaved_map_is_lost(tmp_path):
         rig.drive_until(lambda: rig.status["map_version"])
         assert rig.status["map_id"] == f"{first.name}-{rig.status['map_version'][:8]}"
     assert len(list(maps.iterdir())) == 3 and not list(maps.glob(f"*/{map_job.DRIVE}"))
+
+
+def test_save_map_names_a_piece_that_it_could_not_join(hall, tmp_path):
+    with Rig(Drive(hall, 120.0, (scanner(),)), rate=4.0, map_folder=tmp_path, scan_topics="[scan]") as rig:
+        rig.ready().drive_until(lambda: len(rig.listener.poses) >= 50)
+        rig.use(dataclasses.replace(rig.drive, site=warehouse(seed=8), start=20.0))
+        rig.drive_until(lambda: rig.status["localized"] == "false")
+        rig.call(Empty, "reinitialize_global_localization")
+        poses = len(rig.listener.poses)
+        rig.drive_until(lambda: len(rig.listener.poses) >= poses + 40)
+        path, *remarks = rig.call(Trigger, "save_map").message.splitlines()
+    (piece,) = set(Path(path).parent.glob("*.pcd")) - {Path(path)}
+    assert any(piece.stem in remark for remark in remarks), remarks
 
 
 def test_a_map_that_outgrows_its_memory_ends_and_tracking_goes_on(hall, tmp_path):
