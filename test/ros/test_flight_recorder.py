@@ -31,19 +31,16 @@ def test_a_stop_is_recorded_and_its_replay_stops_there_too(hall, hall_map, tmp_p
     drive, site_map = Drive(hall, 120.0, (lidar(16, 1024),)), tmp_path / "hall.pcd"
     site_map.write_bytes(hall_map.read_bytes())
     with (
-        Rig(drive, "truck", odometry=("tf",), rate=10.0, map_path=site_map, incident_folder=tmp_path / "kept") as rig,
+        Rig(drive, "truck", odometry=("tf",), map_path=site_map, incident_folder=tmp_path / "kept") as rig,
         rig.ready().publisher(PoseWithCovarianceStamped, "initialpose") as clicks,
         rig.publisher(Imu, "imu") as imu,
     ):
-
-        def go(scans):
-            for _ in range(scans):
-                rig.step()
-                since = rig.now_ns / 1e9 - 0.2  # in step, so that a slow machine drops no scan
-                rig.wait(lambda since=since: rig.listener.poses[-1][0] > since)
-
         rig.track()
-        go(330)
+        rig.rate = 20.0
+        for _ in range(330):
+            rig.step()
+            rig.wait(lambda: rig.listener.poses[-1][0] > rig.now_ns / 1e9 - 0.2)  # in step, however slow the machine
+        rig.rate = 4.0
         imu.publish(Imu())
         carried_ns = rig.now_ns
         rig.carry(35.0)
@@ -54,8 +51,7 @@ def test_a_stop_is_recorded_and_its_replay_stops_there_too(hall, hall_map, tmp_p
         clicks.publish(click)
         rig.drive_until(lambda: rig.status["localized"] == "true")
         folder = Path(re.search(r"WARN.*stop: .* at x .*, lost: .*recording to (.*)\)", rig.log)[1])
-        while not folder.exists():
-            go(1)
+        rig.drive_until(folder.exists)
     assert list(folder.parent.iterdir()) == [folder]
 
     with AnyReader([folder], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as bag:
@@ -72,7 +68,8 @@ def test_a_stop_is_recorded_and_its_replay_stops_there_too(hall, hall_map, tmp_p
     assert re.search(f"node stopped on {re.escape(stop['time'])}.*\n.*replay stops there too.*lost", said), said
     before = poses[poses[:, 0] < carried_ns / 1e9]
     assert before[0, 0] < carried_ns / 1e9 - 27 and poses[-1, 0] > carried_ns / 1e9 + 9
-    assert before[-50:] == pytest.approx(live[live[:, 0] < carried_ns / 1e9][-50:], rel=0, abs=0.01)
+    twins = live[np.abs(live[:, :1] - before[-50:, 0]).argmin(axis=0)]
+    assert before[-50:] == pytest.approx(twins, rel=0, abs=0.01)
 
     write_cloud(site_map, read_cloud(site_map)[1:])
     recorded = Incident.at(folder)
