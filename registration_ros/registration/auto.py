@@ -37,11 +37,13 @@ class _Contest:
 
     def __init__(self, pair: Pair) -> None:
         self.pair, self.model = pair, OUTLINES if pair.source.flat else SURFACES
-        self.few, self.many = (pair.source.points[subset(len(pair.source.points), count)] for count in (250, 1000))
+        self.few, self.many = (pair.source.points[subset(len(pair.source.points), count)] for count in (200, 800))
         self.poses: list[Evidence] = []
 
     def enter(self, guesses: Sequence[np.ndarray]) -> None:
         source, target = self.pair.source, self.pair.target
+        if not guesses:
+            return
         fits = [_fit(target.surface, self.few, guess, 2.0) for guess in guesses]
         known = [one.T for one in self.poses]
         new = distinct(np.array(known + fits), self.few, _SETTLED, len(known + fits)) - len(known)
@@ -79,15 +81,18 @@ def decide(
     """
     source, target, contest = pair.source, pair.target, _Contest(pair)
     model, starts = contest.model, [pair.to_local(T) for T in hints]
-    with ThreadPoolExecutor(1) as worker:  # both jobs release the GIL, and neither reads the other's results
-        surfaces = worker.submit(pair.build_surfaces)
+    worker = ThreadPoolExecutor(1)  # both threads release the GIL, and wait for whatever they need of the other
+    coarse, fine = pair.build_surfaces(worker)
+    worker.shutdown(wait=False)
+    if not source.flat:
         pair.proposals(pair.efforts[0])
-        surfaces.result()
+    coarse.result()
     given = None if answer is None else examine(source, target, pair.to_local(answer))
     turns = _symmetries(target)
     for effort in pair.efforts:
         contest.enter([*starts, *pair.proposals(effort)] or [np.eye(4)])
         contest.enter([turn @ (given or contest.poses[0]).T for turn in turns])
+        fine.result()
         if given is None:
             contest.settle()
         own, starts = given or contest.poses[0], []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
+from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Effort(NamedTuple):
     poses: int
 
 
-QUICK, USUAL, THOROUGH = Effort(1.4, 400, 8), Effort(1.0, 1500, 16), Effort(0.7, 2500, 20)
+QUICK, USUAL, THOROUGH = Effort(1.6, 300, 6), Effort(1.0, 1500, 16), Effort(0.7, 2500, 20)
 
 
 class Prepared:
@@ -106,10 +107,13 @@ class Pair:
             self._proposals[effort] = [se3.invert(T) for T in poses] if swap else poses
         return self._proposals[effort]
 
-    def build_surfaces(self) -> tuple[object, ...]:
-        """Those that will be needed whatever the pose, so that another thread can have them ready."""
-        fine = (self.target.fine_surface, self.target.fine_tree) if len(self.target.fine) <= _SMALL else ()
-        return self.source.surface, self.target.surface, *fine
+    def build_surfaces(self, worker: Executor) -> tuple[Future[object], Future[object]]:
+        """On another thread, all that is needed whatever the pose: first by the search, then by the last fit."""
+        source, target = self.source, self.target
+        return (
+            worker.submit(lambda: (source.surface, target.surface)),
+            worker.submit(lambda: len(target.fine) <= _SMALL and (target.fine_surface, target.fine_tree)),
+        )
 
     def target_near(self, T: np.ndarray, reach: float = 4.0) -> Prepared:
         """At least the part of the target that is within `reach` of the source at a local pose."""

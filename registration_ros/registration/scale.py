@@ -34,7 +34,7 @@ def choose_voxel(source: np.ndarray, target: np.ndarray, flat: bool = False) -> 
 
 def _voxel_for(points: np.ndarray, keypoints: int) -> float:
     """The size at which the points fill about so many voxels, or if they are few, begin to share voxels."""
-    sample = points.take(subset(len(points), 8 * keypoints), axis=0)
+    sample = points.take(subset(len(points), 6 * keypoints), axis=0)
     few = sample[:: len(sample) // 500 + 1]
     radii = np.linalg.norm(few - few[len(few) // 2], axis=1)
     radius = float(np.median(radii[radii > 0]) if radii.any() else np.ptp(points, axis=0).max())
