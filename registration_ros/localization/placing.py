@@ -18,7 +18,7 @@ from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import PLAN_HEIGHTS
 from registration_ros.localization.search import Search, base_height
 from registration_ros.localization.tracker import CERTAIN
-from registration_ros.registration.evidence import grip_of
+from registration_ros.registration.agreement import grip_of
 from registration_ros.registration.flat import plane_frame
 from registration_ros.registration.matching import subset
 from registration_ros.registration.result import Registration

@@ -12,23 +12,23 @@ from registration_ros.fitting.surface_icp import align, as_source, loose_prior, 
 from registration_ros.geometry import se3
 from registration_ros.geometry.distinct import distinct
 from registration_ros.geometry.surface import Surface
-from registration_ros.registration.acceptance import OUTLINES, SURFACES, judge, lookalikes
-from registration_ros.registration.evidence import Evidence, examine
+from registration_ros.registration.agreement import Agreement, examine
 from registration_ros.registration.matching import subset
 from registration_ros.registration.metrics import point_error
-from registration_ros.registration.prepared import USUAL, Pair, Prepared
+from registration_ros.registration.odds import OUTLINES, SURFACES, judge, lookalikes
+from registration_ros.registration.prepared import USUAL, Effort, Pair, Prepared
 
 _APART = 3.0  # voxels, RMS, between poses that are rivals
 _SETTLED = 0.6  # voxels, RMS, that a further fit may still move an accepted pose
-_SURE = 6.0  # log odds, and the lead in them, at which a harder search could not change the answer
+_SURE = 6.0  # log odds, or a lead in them, that a harder search is not likely to overturn
 _FINALISTS = 3  # poses of each search that are fitted again, with more points
 _NEAR_GUESS = 0.5  # RMS radii of the source, or a turn of 30 degrees: farther, and the guess was not a good one
 
 
-class Outcome(NamedTuple):
+class Decision(NamedTuple):
     T_target_source: np.ndarray
     reason: str
-    evidence: Evidence
+    agreement: Agreement
     log_odds: float
 
 
@@ -38,7 +38,7 @@ class _Contest:
     def __init__(self, pair: Pair) -> None:
         self.pair, self.model = pair, OUTLINES if pair.source.flat else SURFACES
         self.few, self.many = (pair.source.points[subset(len(pair.source.points), count)] for count in (200, 800))
-        self.poses: list[Evidence] = []
+        self.poses: list[Agreement] = []
 
     def enter(self, guesses: Sequence[np.ndarray]) -> None:
         source, target = self.pair.source, self.pair.target
@@ -59,22 +59,22 @@ class _Contest:
             settled = examine(self.pair.source, self.pair.target, polish(self.pair, self.poses[0].T))
             self.poses = self._ranked([settled, *self.poses])
 
-    def rivals(self, own: Evidence) -> list[Evidence]:
+    def rivals(self, own: Agreement) -> list[Agreement]:
         poses = np.array([own.T, *(one.T for one in self.poses)])
         return [self.poses[k - 1] for k in distinct(poses, self.few, _APART, len(poses))[1:]]
 
-    def singles_out(self, guess: np.ndarray, own: Evidence, rivals: Sequence[Evidence]) -> bool:
+    def singles_out(self, guess: np.ndarray, own: Agreement, rivals: Sequence[Agreement]) -> bool:
         """Whether the guess is near this pose, and nearer than to any that looks alike."""
         others = [point_error(self.few, guess, one.T) for one in lookalikes(self.model, own, rivals)]
         return point_error(self.few, guess, own.T) < min([_NEAR_GUESS * self.few.var(axis=0).sum() ** 0.5, *others])
 
-    def _ranked(self, poses: list[Evidence]) -> list[Evidence]:
+    def _ranked(self, poses: list[Agreement]) -> list[Agreement]:
         return sorted(poses, key=self.model.log_odds, reverse=True)
 
 
 def decide(
     pair: Pair, hints: Sequence[np.ndarray], answer: np.ndarray | None = None, guess: np.ndarray | None = None
-) -> Outcome:
+) -> Decision:
     """The best pose among the hints and the proposals, with its verdict; or, given an `answer`, the verdict on that.
 
     `guess` is the user's own, from which a local method reached the answer. The search grows until it is sure.
@@ -99,16 +99,17 @@ def decide(
         rivals, odds = contest.rivals(own), model.log_odds(own)
         guessed = guess is not None and contest.singles_out(pair.to_local(guess), own, rivals)
         reason = judge(model, own, rivals, min(len(source.patches), len(target.patches)), guessed)
-        sure = odds - max([0.0, *(model.log_odds(rival) for rival in rivals)]) > _SURE
-        if reason == "local minimum" or (reason == "accepted" and (sure or effort == USUAL)):
+        lead = odds - max((model.log_odds(rival) for rival in rivals), default=0.0)
+        enough = effort == USUAL or (odds > _SURE / 2 and lead > _SURE)
+        if reason == "local minimum" or (reason == "accepted" and enough):
             break
-    if reason == "accepted" and not (sure or guessed) and _mirror_image_is_better(pair, own):
+    if reason == "accepted" and odds < _SURE and not guessed and _mirror_image_is_better(pair, own, effort):
         reason = "mirrored"
     polished = polish(pair, own.T)
     # A pose that the last fit carries off has not been judged where it ends.
     if reason == "accepted" and point_error(contest.few, polished, own.T) > (_APART if answer is None else _SETTLED):
         reason = "poor fit"
-    return Outcome(pair.from_local(polished) if answer is None else answer, reason, own, odds)
+    return Decision(pair.from_local(polished) if answer is None else answer, reason, own, odds)
 
 
 def polish(pair: Pair, T: np.ndarray, reach: float = 0.0) -> np.ndarray:
@@ -127,10 +128,10 @@ def polish(pair: Pair, T: np.ndarray, reach: float = 0.0) -> np.ndarray:
     return T
 
 
-def _mirror_image_is_better(pair: Pair, own: Evidence) -> bool:
+def _mirror_image_is_better(pair: Pair, own: Agreement, effort: Effort) -> bool:
     """Most made things are nearly their own mirror images, so a left-handed cloud can pass for a right-handed one."""
     mirror = _Contest(pair.mirrored())
-    mirror.enter(mirror.pair.proposals(USUAL))
+    mirror.enter(mirror.pair.proposals(effort))
     return any(
         mirror.model.log_odds(one) > mirror.model.log_odds(own) and one.overlap > 1.1 * own.overlap
         for one in mirror.poses

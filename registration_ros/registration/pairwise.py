@@ -11,13 +11,13 @@ from registration_ros.errors import InputError
 from registration_ros.geometry import se3
 from registration_ros.geometry.depth import points_to_depth
 from registration_ros.registration import methods
-from registration_ros.registration.acceptance import MARGIN
 from registration_ros.registration.auto import decide, polish
 from registration_ros.registration.checks import checked_cloud, checked_transform
 from registration_ros.registration.flat import FLIP, flattened, is_upright, plane_frame
 from registration_ros.registration.fpfh import Features
 from registration_ros.registration.matching import subset
 from registration_ros.registration.metrics import summarize
+from registration_ros.registration.odds import MARGIN
 from registration_ros.registration.options import LOCAL_METHODS, Options
 from registration_ros.registration.prepared import USUAL, Pair
 from registration_ros.registration.projective import register_images
@@ -98,7 +98,7 @@ def _register(
     if answer is None and judged is not pair:
         hints += [pair.from_local(T) for T in pair.proposals(USUAL)]
     guess = init if local or options.method == "cpd" else None
-    T, reason, evidence, odds = decide(judged, hints, answer.T_target_source if answer else None, guess)
+    T, reason, agreement, odds = decide(judged, hints, answer.T_target_source if answer else None, guess)
     if answer is None and pair.voxel <= 0.8 * natural:
         T = pair.from_local(polish(pair, pair.to_local(T), 1.0))
 
@@ -112,9 +112,9 @@ def _register(
         reason=reason,
         fitness=fitness,
         rmse=rmse * pair.voxel,
-        overlap=evidence.overlap,
-        conflict=evidence.conflict,
-        grip=evidence.grip,
+        overlap=agreement.overlap,
+        conflict=agreement.conflict,
+        grip=agreement.grip,
         method=options.method,
         voxel=pair.voxel,
         cutoff=cutoff,

@@ -12,7 +12,7 @@ from registration_ros.geometry import se3
 from registration_ros.geometry.depth import Camera, halved, surface_map
 from registration_ros.geometry.small_matrices import inverse
 from registration_ros.jit import kernel, leaf, single, whole
-from registration_ros.registration.evidence import grip_of
+from registration_ros.registration.agreement import grip_of
 from registration_ros.registration.result import Registration
 
 _FINEST, _COARSEST = 40_000, 2000  # pixels, at most, of the first and last level of the pyramid

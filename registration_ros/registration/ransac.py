@@ -40,7 +40,9 @@ def propose(
     if count > 1 and inliers[0] > 0.3 * len(rows):
         # Copies of one cloud match point for point, which would hide every symmetry.
         rows = match_elsewhere(source, target, poses[0], 3 * voxel, matches // 3)
-        others, votes = ransac(source.points[rows[:, 0]], target.points[rows[:, 1]], _TOLERANCE * voxel, min(count, 16), seed)
+        others, votes = ransac(
+            source.points[rows[:, 0]], target.points[rows[:, 1]], _TOLERANCE * voxel, min(count, 16), seed
+        )
         poses, inliers = np.vstack([poses, others]), np.concatenate([inliers, votes])
     sample = source.points[subset(len(source.points), max(matches // 12, 64))]
     distances = target.tree.query(_move(poses, sample), distance_upper_bound=2 * voxel)[0]

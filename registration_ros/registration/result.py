@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registration_ros.registration.acceptance import REASONS
+from registration_ros.registration.odds import REASONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Registration:
     reason: str  # "accepted", or why not: see `explanation`
     fitness: float  # share of the source's surface within `cutoff` of the target
     rmse: float  # of that share
-    overlap: float  # these three are what the verdict rests on: see `Evidence`
+    overlap: float  # these three are what the verdict rests on: see `Agreement`
     conflict: float
     grip: float
     method: str

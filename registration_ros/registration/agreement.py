@@ -25,7 +25,7 @@ _POSITION, _NORMAL, _OTHER_NORMAL = 0, 3, 6
 _IN_PLANE = np.ix_([0, 1, 5], [0, 1, 5])  # of the six motions: x, y and yaw
 
 
-class Evidence(NamedTuple):
+class Agreement(NamedTuple):
     """Rightly aligned surfaces coincide until one of them ends. Wrongly aligned, they cross and drift apart."""
 
     T: np.ndarray  # between the prepared clouds
@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
     detail: float  # the share of the overlap that is not on its three largest planes, or in 2D its two longest lines
 
 
-def examine(source: Prepared, target: Prepared, T: np.ndarray) -> Evidence:
+def examine(source: Prepared, target: Prepared, T: np.ndarray) -> Agreement:
     sides = []
     for own, other, T_other_own in ((source, target, T), (target, source, se3.invert(T))):
         surface = other.surface
@@ -46,7 +46,7 @@ def examine(source: Prepared, target: Prepared, T: np.ndarray) -> Evidence:
     # What stands on a floor that both clouds show is clutter, and says nothing against the pose.
     against = sum(float(weights[k][~lying[1 - k][feet[k]]].sum()) for k in (0, 1)) / 2
     patches, most = (len(shared[0]) + len(shared[1])) / 2, max(shared, key=len)
-    return Evidence(
+    return Agreement(
         T,
         patches,
         overlap=max(len(shared[k]) / len(lying[k]) for k in (0, 1)),

@@ -1,4 +1,4 @@
-"""Whether a pose can be accepted, given its evidence and that of its rivals."""
+"""Whether a pose can be accepted, given its agreement and that of its rivals."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from registration_ros.registration.evidence import Evidence
+from registration_ros.registration.agreement import Agreement
 
 REASONS = {
     "accepted": "the surfaces coincide and hold every direction, and no other pose that was found is as likely",
@@ -33,7 +33,7 @@ _HALF = 0.3  # the overlap below which a refusal is put down to it
 
 
 class Model(NamedTuple):
-    """Logistic regression of right against wrong poses, on the logarithm of each figure of the evidence."""
+    """Logistic regression of right against wrong poses, on the logarithm of each figure of the agreement."""
 
     constant: float
     conflict: float
@@ -44,15 +44,15 @@ class Model(NamedTuple):
     least_patches: int
     least_overlap: float
 
-    def log_odds(self, evidence: Evidence) -> float:
+    def log_odds(self, agreement: Agreement) -> float:
         """That the pose is right. Each figure has a floor, below which it tells nothing more."""
         return (
             self.constant
-            + self.conflict * math.log(_conflict(evidence))
-            + self.detail * math.log(evidence.detail + 0.03)
-            + self.grip * math.log(evidence.grip + 0.002)
-            + self.overlap * math.log(evidence.overlap + 0.01)
-            + self.edges * math.log(min(evidence.edges, _MOST_EDGES) + 0.01)
+            + self.conflict * math.log(_conflict(agreement))
+            + self.detail * math.log(agreement.detail + 0.03)
+            + self.grip * math.log(agreement.grip + 0.002)
+            + self.overlap * math.log(agreement.overlap + 0.01)
+            + self.edges * math.log(min(agreement.edges, _MOST_EDGES) + 0.01)
         )
 
 
@@ -60,7 +60,7 @@ SURFACES = Model(-9.9, -6.0, 2.1, 1.3, 0.8, 2.0, least_patches=80, least_overlap
 OUTLINES = Model(3.4, -1.6, 1.3, 0.5, 2.9, 0.6, least_patches=20, least_overlap=0.3)
 
 
-def lookalikes(model: Model, own: Evidence, rivals: Sequence[Evidence]) -> list[Evidence]:
+def lookalikes(model: Model, own: Agreement, rivals: Sequence[Agreement]) -> list[Agreement]:
     """The rivals that the clouds alone do not rule out."""
     odds = model.log_odds(own)
     return [
@@ -72,7 +72,7 @@ def lookalikes(model: Model, own: Evidence, rivals: Sequence[Evidence]) -> list[
     ]
 
 
-def judge(model: Model, own: Evidence, rivals: Sequence[Evidence], smaller: int, guessed: bool = False) -> str:
+def judge(model: Model, own: Agreement, rivals: Sequence[Agreement], smaller: int, guessed: bool = False) -> str:
     """A key of REASONS. The rivals are poses well apart from this one; the smaller cloud has `smaller` patches.
 
     A pose is `guessed` if the user's guess singles it out: it then needs no detail, and no lead over its lookalikes.
@@ -94,10 +94,10 @@ def judge(model: Model, own: Evidence, rivals: Sequence[Evidence], smaller: int,
     return "symmetric" if not guessed and (bare or lookalikes(model, own, rivals)) else "accepted"
 
 
-def _conflict(evidence: Evidence) -> float:
+def _conflict(agreement: Agreement) -> float:
     """With one conflict more than was seen, since a small overlap may show none by luck."""
-    return evidence.conflict + 1 / (evidence.patches + 1) + 0.003
+    return agreement.conflict + 1 / (agreement.patches + 1) + 0.003
 
 
-def _cleaner(one: Evidence, other: Evidence) -> bool:
+def _cleaner(one: Agreement, other: Agreement) -> bool:
     return 1.5 * _conflict(one) < _conflict(other)
