@@ -29,7 +29,8 @@ _LEAST_DETAIL = 0.01  # any corner fits any other, whether or not the search fou
 _USUAL_DETAIL = 0.2
 _MOST_EDGES = 0.15  # more excuse nothing more: a fog of strays has the most
 _WHOLE = 0.85  # the overlap at which even a bare corner is the same one
-_HALF = 0.3  # the overlap below which a refusal is put down to it
+_MOST_BY_CHANCE = 0.55  # overlap
+_LITTLE = 0.3  # the overlap below which a refusal is put down to it
 
 
 class Model(NamedTuple):
@@ -41,13 +42,17 @@ class Model(NamedTuple):
     grip: float
     overlap: float
     edges: float  # rough and cluttered surfaces have many, and conflict more even in the right pose
+    extensive: float  # added where most of a cloud is shared and is more than planes, which chance does not bring about
     least_patches: int
+    least_support: float  # patches that must resist each motion where nothing is shared; fewer as more is
     least_overlap: float
 
     def log_odds(self, agreement: Agreement) -> float:
         """That the pose is right. Each figure has a floor, below which it tells nothing more."""
+        extensive = min(max((agreement.overlap - _MOST_BY_CHANCE) / (_WHOLE - _MOST_BY_CHANCE) * 2, 0), 1)
         return (
             self.constant
+            + self.extensive * extensive * min(agreement.detail / _USUAL_DETAIL, 1)
             + self.conflict * math.log(_conflict(agreement))
             + self.detail * math.log(agreement.detail + 0.03)
             + self.grip * math.log(agreement.grip + 0.002)
@@ -56,8 +61,8 @@ class Model(NamedTuple):
         )
 
 
-SURFACES = Model(-9.9, -6.0, 2.1, 1.3, 0.8, 2.0, least_patches=80, least_overlap=0.1)
-OUTLINES = Model(3.4, -1.6, 1.3, 0.5, 2.9, 0.6, least_patches=20, least_overlap=0.3)
+SURFACES = Model(-9.9, -6.0, 2.1, 1.3, 0.8, 2.0, 3.0, least_patches=80, least_support=6.0, least_overlap=0.1)
+OUTLINES = Model(3.4, -1.6, 1.3, 0.5, 2.9, 0.6, 0.0, least_patches=20, least_support=1.5, least_overlap=0.3)
 
 
 def lookalikes(model: Model, own: Agreement, rivals: Sequence[Agreement]) -> list[Agreement]:
@@ -77,11 +82,11 @@ def judge(model: Model, own: Agreement, rivals: Sequence[Agreement], smaller: in
 
     A pose is `guessed` if the user's guess singles it out: it then needs no detail, and no lead over its lookalikes.
     """
-    if own.patches < model.least_patches and (smaller * _HALF < model.least_patches or own.overlap >= _HALF):
+    if own.patches < model.least_patches and (smaller * _LITTLE < model.least_patches or own.overlap >= _LITTLE):
         return "too few points"
     if own.patches < model.least_patches or own.overlap < model.least_overlap:
         return "low overlap"
-    if own.grip < max(_LEAST_GRIP, 1 / own.patches):
+    if own.grip < max(_LEAST_GRIP, model.least_support * (1 - own.overlap) / own.patches):
         return "degenerate"
     odds = model.log_odds(own)
     if any(model.log_odds(rival) > max(odds + MARGIN, _ACCEPTED) and _cleaner(rival, own) for rival in rivals):
@@ -89,7 +94,7 @@ def judge(model: Model, own: Agreement, rivals: Sequence[Agreement], smaller: in
     lead = odds - max((model.log_odds(rival) for rival in rivals), default=odds - _CHANCE_LEAD)
     needed = _ACCEPTED - min(max((lead - _CHANCE_LEAD) / 2, 0 if guessed else -_MOST_FROM_LEAD), _MOST_FROM_LEAD)
     if model.log_odds(own._replace(detail=max(own.detail, _USUAL_DETAIL))) < needed:
-        return "low overlap" if own.overlap < _HALF else "symmetric" if odds > _ACCEPTED else "poor fit"
+        return "low overlap" if own.overlap < _LITTLE else "symmetric" if odds > _ACCEPTED else "poor fit"
     bare = own.overlap < _WHOLE and (odds < needed or own.detail < _LEAST_DETAIL)
     return "symmetric" if not guessed and (bare or lookalikes(model, own, rivals)) else "accepted"
 
