@@ -75,7 +75,10 @@ def test_another_building_is_refused_and_a_corridor_is_not_placed(prior):
 def test_the_command_takes_a_grid(grid, tmp_path, capsys):
     points, T = scan(SITE, 3.0, 0.3, 1)
     write_cloud(tmp_path / "scan.pcd", points)
-    assert main(["register", str(tmp_path / "scan.pcd"), str(grid), "--json"]) == 0
+    assert (
+        main(["register", str(tmp_path / "scan.pcd"), str(grid), "--z-up", "--json", "--plot", str(tmp_path / "a.png")])
+        == 0
+    )
     np.testing.assert_allclose(json.loads(capsys.readouterr().out)["transform"][:2], T[:2], atol=0.05)
     assert main(["register", str(tmp_path / "scan.pcd"), str(grid), "--method", "gicp"]) == 2
 

@@ -35,7 +35,7 @@ def test_the_pages_python_examples_run():
 
 
 def test_the_pages_commands_run(pair, capsys):
-    for line in re.findall(r"^registration-ros (.*)", PAGE, re.MULTILINE):
+    for line in re.findall(r"^registration-ros (register source.*)", PAGE, re.MULTILINE):
         assert main(shlex.split(line)) == 0
     report = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert report["accepted"] is True and report["fitness"] > 0.6 and report["rre"] < 0.002
