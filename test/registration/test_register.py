@@ -87,8 +87,8 @@ def test_a_trusted_guess_settles_a_symmetric_scene_but_not_a_degenerate_one(rand
 
 
 def test_spoiled_pairs_are_accepted_when_right():
-    total = hard_pairs.table(hard_pairs.cases([], rounds=1, seed=3)).rows[-1]
-    assert total["right, accepted"] >= 10 and total["wrong, accepted"] == 0
+    total = hard_pairs.table(hard_pairs.cases([], rounds=2, seed=3)).rows[-1]
+    assert total["right, accepted"] >= 18 and total["wrong, accepted"] == 0
 
 
 def test_a_filled_volume_costs_no_more_than_a_surface(random):
