@@ -1,5 +1,6 @@
 """The cache of compiled kernels is disposable: whatever happens to it costs a compilation and no more."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -74,3 +75,11 @@ def test_a_leaf_has_no_reference_counting():
 
     with pytest.raises(Exception, match="Only accept returning of array passed into"):
         allocating.compile(())
+
+
+def test_only_jit_imports_numba():
+    """Any other import might come first, and meet that `coverage`."""
+    for path in Path(jit.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom) and path.name != "jit.py":
+                assert ast.unparse(node).split()[1].partition(".")[0] != "numba", path
