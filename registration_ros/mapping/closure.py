@@ -21,12 +21,14 @@ from registration_ros.geometry.voxels import voxelize
 from registration_ros.localization.belief import is_same_place
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import CERTAIN
+from registration_ros.mapping.fusion import standing
 from registration_ros.mapping.keyframes import Placed, rays_of
 
 LOCAL = 5  # cells of drift, within which a fit needs no search
 _TARGET_POINTS, _QUERY_POINTS = 50_000, 2000
 _LEAST_OVERLAP = 0.4  # share of the query, floor and ceiling apart, that must lie on the target
 _MOST_CONTRADICTED = 0.1  # regions seen through the target's walls, per region that lies on the target
+_MOST_CHANGED = 0.35  # the same, where the place is not in doubt
 _PEAKS, _RIVAL = 4, 0.75  # of a window; and the share of the best one's score that a rival has
 _MOST_TILES = 12
 _LEAST_ERROR = 0.05  # cells: no fit is more exact
@@ -43,6 +45,7 @@ class Closure(NamedTuple):
 
     evidence: Evidence
     unrivalled: bool
+    expected: bool  # it lies where the guess had it, as a look-alike would only by chance
 
     @property
     def T_target_query(self) -> np.ndarray:
@@ -53,9 +56,13 @@ class Closure(NamedTuple):
         return bool(self.evidence.totals[BEYOND_WALL] > _MOST_CONTRADICTED * self.evidence.on + 1)
 
     @property
+    def overlaps(self) -> bool:
+        return self.evidence.cover >= _LEAST_OVERLAP and self.evidence.on >= CERTAIN
+
+    @property
     def holds(self) -> bool:
-        overlaps = self.evidence.cover >= _LEAST_OVERLAP and self.evidence.on >= CERTAIN
-        return self.unrivalled and overlaps and not self.contradicted
+        changed = self.expected and self.evidence.totals[BEYOND_WALL] < _MOST_CHANGED * self.evidence.on
+        return self.unrivalled and self.overlaps and (changed or not self.contradicted)
 
     @property
     def fixed(self) -> bool:
@@ -63,11 +70,11 @@ class Closure(NamedTuple):
 
 
 def target_of(placed: Placed, cell: float, flat: bool) -> PriorMap:
-    """Of a few keyframes. Nothing has had the time to move, so every surface counts as a wall."""
+    """Of a few keyframes. Every surface counts as a wall, unless their own rays show that it moved."""
     points = np.vstack([one.ends(T, _TARGET_POINTS // len(placed) + 1) for one, T in placed])
     points[:, 2] *= not flat
     target = PriorMap(Surface.of(points, cell, flat), np.zeros(3))
-    target.walls, target.extent = np.ones(len(target.surface), bool), EVERYWHERE
+    target.walls, target.extent = standing(target.surface.points, cell, placed, flat), EVERYWHERE
     return target
 
 
@@ -107,7 +114,7 @@ def find_closure(target: PriorMap, query: np.ndarray, guess: Guess, others: tupl
     best, *rivals = sorted(found, key=lambda one: -one.nats)
     moved, turned = se3.separation(T, best.fit.T_target_source)
     allowed = moved <= metres + 2 * cell and turned <= radians + 2 * cell / lever
-    return Closure(best, allowed and all(best.log_odds(rival) > CERTAIN for rival in rivals))
+    return Closure(best, allowed and all(best.log_odds(rival) > CERTAIN for rival in rivals), moved <= LOCAL * cell)
 
 
 def _peaks(field: Field, query: np.ndarray, T: np.ndarray, guess: Guess, lever: float) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from registration_ros.geometry import cells as grid
+from registration_ros.geometry import se3
 from registration_ros.geometry.cells import cell_of, entry_at
 from registration_ros.geometry.voxels import voxelize
 from registration_ros.jit import kernel, leaf, whole
@@ -16,6 +17,7 @@ from registration_ros.mapping.keyframes import MOST_RAYS, Placed
 
 _BATCH = 40  # keyframes
 _RAYS, _FEWEST_RAYS = 1_800_000, 3000  # in all, and of a keyframe, whose first are the long ones
+_FEW_RAYS = 1000
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
 _SEEN_THROUGH, _SEEN_THROUGH_FLAT = 0.27, 0.6  # share of the sightings; in one plane, rays cross a place far more often
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
@@ -52,18 +54,27 @@ def _in_halves(work: Callable[[Placed], np.ndarray], placed: Placed) -> list[np.
 
 def sightings(points: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
     """For points that have a voxel each: how many keyframes saw something there, and how many saw through it."""
-    table, cells, sieve = _index(points, voxel)
-    rays = min(max(_RAYS // len(placed), _FEWEST_RAYS), MOST_RAYS)
-
-    def count(share: Placed) -> np.ndarray:
-        tally = np.zeros((len(points), 6), np.float32)
-        tally[:, :3] = points
-        for number, (keyframe, T) in enumerate(share, 1):
-            _trace(table, cells, sieve, tally, voxel, keyframe.ends(T), keyframe.starts(T, rays), number)
-        return tally[:, _HITS : _PASSES + 1]
-
-    hits, passes = np.add(*_in_halves(count, placed)).T
+    index, rays = _index(points, voxel), min(max(_RAYS // len(placed), _FEWEST_RAYS), MOST_RAYS)
+    hits, passes = np.add(*_in_halves(lambda share: _count(index, points, voxel, share, rays, None), placed)).T
     return hits, passes
+
+
+def _count(
+    index: tuple[np.ndarray, ...], points: np.ndarray, voxel: float, placed: Placed, rays: int, ends: int | None
+) -> np.ndarray:
+    tally, (table, cells, sieve) = np.zeros((len(points), 6), np.float32), index
+    tally[:, :3] = points
+    for number, (keyframe, T) in enumerate(placed, 1):
+        _trace(table, cells, sieve, tally, voxel, keyframe.ends(T, ends), keyframe.starts(T, rays), number)
+    return tally[:, _HITS : _PASSES + 1]
+
+
+def standing(points: np.ndarray, voxel: float, placed: Placed, flat: bool) -> np.ndarray:
+    """A quick look, with few rays, at which points of a few keyframes stood still."""
+    lift = np.array([0, 0, flat * voxel / 2])
+    points, placed = points + lift, [(one, se3.from_xyz_rpy([*lift, 0, 0, 0]) @ T) for one, T in placed]
+    hits, passes = _count(_index(points, voxel), points, voxel, placed, _FEW_RAYS, _FEW_RAYS).T
+    return np.asarray(passes <= _SEEN_THROUGH * (hits + passes + 1))
 
 
 def seen_through(points: np.ndarray, voxel: float, hits: np.ndarray, passes: np.ndarray, flat: bool) -> np.ndarray:

@@ -112,8 +112,9 @@ class Graph:
         kind = self.submaps[old].kind
         target, query = target_of(stretch, kind.cell, kind.flat), query_of(self.stretch(new, 1), kind.cell, kind.flat)
         found = find_closure(target, query, Guess(bridge.T_old_new, bridge.metres, bridge.radians))
-        if found.holds or not found.contradicted:
-            self.edges.append(bridge._replace(firm=by_wheels and bridge.metres < _WHEELS_ALONE))
+        if found.contradicted:
+            return None
+        self.edges.append(bridge._replace(firm=by_wheels and bridge.metres < _WHEELS_ALONE))
         if found.holds and (found.fixed or by_wheels):
             self.accept([self.edge(old, new, found, bridge.metres, bridge.radians)._replace(closure=False)])
         return None
@@ -179,7 +180,8 @@ class Graph:
         T = se3.invert(self.poses[old]) @ self.poses[new]
         others = (T_first_old @ _on_ground_of(T),) if long and kind.upright and not kind.flat else ()
         found = find_closure(target, query, Guess(T_first_old @ T, metres, radians), others)
-        if long and found.contradicted and self._gaps(new)[1][old] < submap.middle.lever / 2:
+        differs = found.contradicted and not (found.expected and found.overlaps)
+        if long and differs and self._gaps(new)[1][old] < submap.middle.lever / 2:
             self.at_odds.add(new)
         if not found.holds or (long and not found.fixed):
             return False

@@ -126,12 +126,12 @@ def _follow(graph: Graph, size: int, prior: PriorMap, seed: int, T_prior_seed: n
             if closure.holds and (closure.fixed or metres <= LOCAL * cell):
                 found[node], T = (closure, guess), closure.T_target_query
                 metres, radians = (cell / 2, 0.0) if closure.fixed else (metres, radians)
-            elif evidence.cover > _KNOWN * evidence.share:
+            if evidence.cover > _KNOWN * evidence.share:
                 denying += closure.contradicted or evidence.share < _DENYING
         reached[node] = T
         for other, edge in beside[node]:
             heapq.heappush(heap, (metres + edge.metres, radians + edge.radians, other, node))
-    agreeing = sum(closure.evidence.share >= _DENYING for closure, _ in found.values())
+    agreeing = sum(closure.evidence.share >= _DENYING and not closure.contradicted for closure, _ in found.values())
     return found if agreeing >= min(_LEAST_AGREEING, size) and denying <= _MOST_DENYING * agreeing else {}
 
 

@@ -19,6 +19,7 @@ from registration_ros.mapping.joining import finish, metres_of, pieces_of
 from registration_ros.mapping.keyframes import Placed
 from registration_ros.mapping.levelling import level
 from registration_ros.mapping.mapper import Drive
+from registration_ros.mapping.polishing import polish
 from registration_ros.mapping.solver import WORLD
 from registration_ros.mapping.updating import OldMap, changes, repainted
 
@@ -53,6 +54,7 @@ def build_maps(drive: Drive, old: OldMap | None = None, hint: Hint | None = None
     first, *others = pieces_of(graph)
     if old is not None and not any(edge.old == WORLD for edge in graph.edges):
         return Atlas(graph, [], old)
+    polish(graph, first)
     pieces = [first, *(piece for piece in others if metres_of(graph, piece) >= SHORTEST)]
     names = ["map", *(f"piece_{number}" for number in range(2, len(pieces) + 1))]
     maps = [
