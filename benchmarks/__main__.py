@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import ours, pairs, plot, search, shift, start, tracking
+from benchmarks import ours, pairs, plot, recordings, search, shift, start, tracking
 from benchmarks.tables import Cell, Table, filled
 from registration_ros.cache import cache_dir
 from registration_ros.errors import InputError
@@ -94,18 +94,23 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=_ROOT / "out" / "bench", metavar="DIR", help="(default: out/bench)")
     parser.add_argument("--update-docs", action="store_true", help="also rewrite these tables in docs/benchmarks.md")
     parser.add_argument("--recording", type=Path, metavar="FOLDER", help="compare tracking on bag/, truth.tum, map.pcd")
+    parser.add_argument("--recordings", type=Path, nargs="+", metavar="FOLDER", help="score every recording in these")
     parser.add_argument("--initial-pose", default="", metavar='"x y z roll pitch yaw"', help="(default: ours searches)")
     args = parser.parse_args()
     if unknown := [name for name in args.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}; choose from {', '.join(SECTIONS)}")
     if args.recording and (args.sections or args.update_docs):
         parser.error("--recording goes with neither a section nor --update-docs")
+    if args.recordings and (args.sections or args.recording):
+        parser.error("--recordings goes with neither a section nor --recording")
     if args.initial_pose and not args.recording:
         parser.error("--initial-pose needs --recording")
     return args
 
 
 def _chosen(args: argparse.Namespace) -> dict[str, Section]:
+    if args.recordings:
+        return {"recordings": lambda _: [recordings.recordings(args.recordings)]}
     if args.recording:
         folder, pose = args.recording.resolve(), args.initial_pose
         return {"recording": lambda _: [tracking.compare(folder, pose, "tracking", folder.name)]}

@@ -15,14 +15,21 @@ from llvmlite import ir
 from registration_ros.geometry import se3
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.patches import LEVEL, NORMAL_Z
+from registration_ros.geometry.surface import Surface
 from registration_ros.jit import cgutils, extending, inner, kernel, types, whole
 
 TILE = 16  # cells along the square of positions that one pass scores
 PEAK = 127  # the score of a point on a surface
 MOST_POINTS = 400  # so that a sum fits in 16 bits
 _BLUR = 1.7  # cells from a surface, where the score has fallen to nothing. It begins to fall a cell sooner
+_TRUNK = 0.3  # metres
 _MOST_CELLS = 100_000_000
 _intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
+
+
+def field_cell(surface: Surface) -> float:
+    """Long enough for a search to be quick, and short enough to tell one trunk or post from the next."""
+    return min((3 - surface.flat) * surface.size, max(surface.size, _TRUNK))
 
 
 class Field(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.field import field_cell
 from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.fitting.surface_icp import Fit
 from registration_ros.geometry import se3
@@ -23,7 +24,7 @@ ON_WALL, ON_GOODS, ON_LEVEL, UNMAPPED, SHORT, BEYOND_GOODS, BEYOND_WALL = range(
 # The log of how much likelier each kind is at the right pose than at a wrong one, and whether the building tells it.
 _NATS, _OF_BUILDING = np.array([1.0, 1, 1, 0, 0, -1, -1]), np.array([1, 0, 0, 0, 0, 0, 1])
 _GOODS = 0.5  # how much their word counts
-REGION = 10  # cells; half that in a flat map
+_REGION = 3  # cells of the field
 _SLOTS = 4096
 
 
@@ -44,7 +45,7 @@ class Regions(NamedTuple):
 
     @classmethod
     def of(cls, points: np.ndarray, surface: Surface) -> Regions:
-        return cls(*_regions(points, (2 if surface.flat else 1) / (REGION * surface.size)))
+        return cls(*_regions(points, 1 / (_REGION * field_cell(surface))))
 
 
 class Evidence(NamedTuple):
@@ -79,9 +80,13 @@ class Evidence(NamedTuple):
         """The log-likelihood. To compare two poses, `log_odds` is the better guide."""
         return self.totals[ON_WALL] + _GOODS * (self.totals[ON_GOODS] + self.totals[ON_LEVEL]) - self.beyond
 
-    def log_odds(self, rival: Evidence, goods: float = _GOODS) -> float:
-        """For this pose against another for the same points. A witness counts as far as its regions agree."""
-        return _log_odds(self.kinds, rival.kinds, *self.regions, goods)
+    def log_odds(self, rival: Evidence, nearby: bool = False) -> float:
+        """For this pose against another for the same points. A witness counts as far as its regions agree.
+
+        Between poses `nearby`, a moment after the last fit, goods are as good as walls; and what either puts in
+        unmapped space says nothing, or else the vehicle would be drawn back into the map.
+        """
+        return _log_odds(self.kinds, rival.kinds, *self.regions, nearby)
 
 
 def assess(surface: Surface, walls: np.ndarray, extent: Extent, regions: Regions, fit: Fit) -> Evidence:
@@ -153,14 +158,15 @@ def _tally(kinds: np.ndarray, errors: np.ndarray, labels: np.ndarray, weights: n
 
 
 @kernel
-def _log_odds(mine: np.ndarray, theirs: np.ndarray, labels: np.ndarray, weights: np.ndarray, goods: float) -> float:
+def _log_odds(mine: np.ndarray, theirs: np.ndarray, labels: np.ndarray, weights: np.ndarray, nearby: bool) -> float:
     votes, odds = np.zeros((2, _SLOTS), np.float32), 0.0
     for i in range(len(mine)):
         witness = _OF_BUILDING[mine[i]] | _OF_BUILDING[theirs[i]]
-        votes[witness, labels[i]] += weights[i] * (_NATS[mine[i]] - _NATS[theirs[i]])
+        silent = nearby and UNMAPPED in (mine[i], theirs[i])
+        votes[witness, labels[i]] += (not silent) * weights[i] * (_NATS[mine[i]] - _NATS[theirs[i]])
     for witness in range(2):
         net = gross = single(0)
         for region in range(_SLOTS):
             net, gross = net + votes[witness, region], gross + abs(votes[witness, region])
-        odds += net * abs(net) / (gross + 1) * (1.0 if witness else goods)
+        odds += net * abs(net) / (gross + 1) * (1.0 if witness or nearby else _GOODS)
     return odds

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.fitting.likelihood import BEYOND_WALL, ON_GOODS, SHORT, UNMAPPED, Evidence
+from registration_ros.fitting.window import log_student
 from registration_ros.geometry import se3
-from registration_ros.localization.matching import log_student
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import CERTAIN
 

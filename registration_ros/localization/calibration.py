@@ -14,7 +14,7 @@ from collections import deque
 import numpy as np
 
 from registration_ros.fitting.observability import PITCH, YAW, X, Y, Z
-from registration_ros.fitting.plane_model import RANGE, SENSOR
+from registration_ros.fitting.plane_model import RANGE, SENSOR, TIME
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.faults import Faults
@@ -25,6 +25,7 @@ from registration_ros.localization.tracker import CERTAIN, LEARNING, Tracker
 _SIGMAS = 5.0  # by which a finding must stand out
 _STRETCH, _KEPT = 0.4, 48  # metres over which one direction of travel is measured, and how many of them are kept
 _LEAST_TURN = math.radians(0.7)  # of a sensor, that is worth a fault
+_BIAS = 1.5  # of the wheels' direction, in units of its noise
 _MOST_SWAY = 0.075  # metres of standard deviation that a wrong mount or clock is taken to add
 _SPELL = 0.19  # seconds over which one change of speed is measured
 _LEAST_OFFSET, _USUAL_OFFSET = 0.01, 0.1  # seconds
@@ -63,7 +64,7 @@ class Calibration:
         miss = (seen[X] - rolled[X]) * (guess.source == WHEELS)
         self._scatter, self._last_miss = self._scatter - LEARNING / 2 * (miss * self._last_miss + self._scatter), miss
         if found := self._direction.add(seen, rolled):
-            self._turn(found, scan.points[0, SENSOR:RANGE].astype(float))
+            self._turn(found, scan.points[np.abs(scan.points[:, TIME]).argmin(), SENSOR:RANGE].astype(float))
         if shift := self._clock.add(seen, rolled, (scan.stamp_ns - before.stamp_ns) / 1e9, self.offset_ns / 1e9):
             self.offset_ns, self.changes = self.offset_ns + round(shift * 1e9), self.changes + 1
             late = f"{abs(self.offset_ns) / 1e9:.3f} s {'later' if self.offset_ns < 0 else 'earlier'}"
@@ -131,7 +132,7 @@ class _Direction:
         count = len(self._angles)
         while count > 2:
             # Rough wheels are biased too, so no number of stretches lets them vouch for a small angle.
-            least = _SIGMAS * self._noise * (1 / 2 + 1 / math.sqrt(count)) + _LEAST_TURN * len(self._angles) / count / 2
+            least = self._noise * (_BIAS + _SIGMAS / math.sqrt(count)) + _LEAST_TURN * len(self._angles) / count / 2
             if abs(angle) > least:
                 latest = list(self._angles)[:count]
                 found = complex(

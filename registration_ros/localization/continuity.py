@@ -10,9 +10,11 @@ import math
 
 import numpy as np
 
+from registration_ros.fitting.field import field_cell
 from registration_ros.fitting.likelihood import Evidence
 from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.geometry.cells import voxel_hash
+from registration_ros.geometry.surface import Surface
 from registration_ros.jit import kernel, single
 
 _MEMORY = 1.5  # seconds for which something off the map is remembered
@@ -20,16 +22,20 @@ _SLOTS, _DIRECTIONS = 1 << 14, 16  # of the two hash tables; cells of the view t
 _MOVED = 4  # cells by which a range must differ
 _TRAFFIC = 2.0  # regions that may change in any scan
 _LEEWAY = 1.4  # times the usual change, that is still no sign of anything
+_POISSON = 0.25  # the mean excess of a Poisson count
 _LEARNING = 0.1
 
 
 class Continuity:
-    def __init__(self, size: float, growing: bool, evidence: Evidence) -> None:
+    def __init__(self, surface: Surface, growing: bool, evidence: Evidence) -> None:
+        size = surface.size
+        self._coarseness = max(3 * size / field_cell(surface) / (1 + surface.flat), 1)  # large things change together
         self._size, self._last, self._share, self._growing = size, evidence.fit.placed, evidence.share, growing
         self._seen, self._seconds = np.full(_SLOTS, -np.inf), 0.0
-        self.usual = _LEARNING  # share of the regions that change
+        self.usual = 2 * _LEARNING  # share of the regions that change
         self._scans = 0
-        self._changed = self._shared = 0.0
+        self._changed = self._shared = self._excess = 0.0
+        self._dispersion = 0.0  # how many times more these counts vary here than a Poisson count would
         self._slots = np.zeros(0, np.int32)
 
     def surprise(self, points: np.ndarray, evidence: Evidence, periods: float) -> float:
@@ -49,11 +55,13 @@ class Continuity:
         expected = _TRAFFIC + _LEEWAY * self.usual * self._shared * math.sqrt(max(periods, 1))
         # What comes into view may be off the map by rights, but seldom much of it at once.
         shortfall = _excess(evidence.off, (1 - self._share) * (evidence.on + evidence.off) + _TRAFFIC)
-        return _excess(self._changed, expected) + shortfall * (not self._growing)
+        self._excess = (_excess(self._changed, expected) + shortfall * (not self._growing)) / self._coarseness
+        return self._excess / max(self._dispersion, 1)
 
     def accept(self, evidence: Evidence, seconds: float) -> None:
         """The scan whose surprise was asked for last."""
         self._last, self._seconds, self._scans = evidence.fit.placed, self._seconds + seconds, self._scans + 1
+        self._dispersion += _LEARNING / 2 * (self._excess / _POISSON - self._dispersion)
         self._seen[self._slots], self._share = self._seconds, evidence.share
         self.usual += max(_LEARNING, 1 / (self._scans + 1)) * (self._changed / (self._shared + 1) - self.usual)
 

@@ -12,6 +12,7 @@ from registration_ros.localization.belief import CONTINUITY, Hint
 from registration_ros.localization.estimate import State
 from registration_ros.localization.local_map import Odometer
 from registration_ros.localization.matching import World
+from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.relocalizer import Found, Relocalizer, Submit
 from registration_ros.localization.scan import Scan
@@ -43,6 +44,7 @@ class Follower:
         self.lost_because, self.refuted = "", False  # whether the last trusted pose is believed wrong
         self.keeps_odometer = prior is None
         self.hint: Hint | None = None  # for the next scan, in the map frame
+        self._moving: Motion | None = None  # of the last odometer
         self._surprise = 0.0  # of the last scan, to the tracker
         self.tilt = 0.0  # of the last place that was found
         self.overruled: Hint | None = None  # by the last place that was found
@@ -74,11 +76,15 @@ class Follower:
         if self.odometer is not None and self.odometer is not self._home:
             self.carried = self.odometer.step(scan, periods)
             if self.carried.surprise >= CERTAIN:
-                self.odometer = self.carried = None
+                self._moving, self.odometer, self.carried = self.odometer.tracker.motion, None, None
 
     def _odometer_step(self, scan: Scan) -> Step:
         if self.carried is None:
-            self.odometer = Odometer(self.settings, scan, np.eye(4), bool(self.world and self.world.surface.flat))
+            flat, moving = (
+                bool(self.world and self.world.surface.flat),
+                self.tracker.motion if self.tracker else self._moving,
+            )
+            self.odometer = Odometer(self.settings, scan, np.eye(4), flat, moving)
             self.carried = self.odometer.tracker.last
         return self.carried
 
@@ -94,7 +100,7 @@ class Follower:
         if self._home is not None:
             step, tracker = self._home.step(scan, periods), self._home.tracker
         else:
-            step = tracker.step(scan, periods, None if self.doubt else self.carried)
+            step = tracker.step(scan, periods, self.carried if self._surprise < CERTAIN else None)
         self._surprise = step.surprise
         reason = "the scene changed from one scan to the next" if step.surprise >= CERTAIN else self._too_vague(tracker)
         if unseen or (self.doubt and self.doubt.reason == _GAP):
@@ -120,8 +126,12 @@ class Follower:
     def _trust(self, tracker: Tracker, scan: Scan) -> None:
         if self.relocalizer is not None:
             self.relocalizer.cancel()
+        self._surprise = 0.0
         self.tracker, self.relocalizer, self.doubt, self.lost_because, self.refuted = tracker, None, None, "", False
-        share = tracker.last.evidence.cover
+        share, motion = tracker.last.evidence.cover, tracker.motion
+        if scan.T_odom_base is None:  # momentum is a poor guide where the map fixes the pose only roughly
+            vague = motion.covariance[0, 0] + motion.covariance[1, 1] > (self.settings.max_deviation / CERTAIN) ** 2
+            share *= bool(motion.twist_seconds) and not vague
         if self._home is not None:
             self.odometer, self.carried = self._home, tracker.last
         elif self.keeps_odometer or share < _THIN:
@@ -168,7 +178,14 @@ class Follower:
 
     def _take(self, found: Found, scan: Scan, earlier: Tracker | None, hint: Hint | None) -> bool:
         assert self.world is not None and self.odometer is not None
-        tracker = Tracker(self.world, self.settings, scan, found.T_map_base, found.information)
+        tracker = Tracker(
+            self.world,
+            self.settings,
+            scan,
+            found.T_map_base,
+            found.information,
+            self.odometer.tracker.last.fit.velocity,
+        )
         tracker.inherit(self.odometer.tracker, earlier)
         if self._too_vague(tracker) or tracker.tilt > STEEPEST_TILT:
             self.tilt = tracker.tilt

@@ -28,7 +28,7 @@ class Inertial:
         self._samples: list[tuple[float, ...]] = []
         self._last: tuple[int, np.ndarray] | None = None  # an instant, and the base's attitude by the gyro then
         self._turn: np.ndarray | None = None  # its rate up to that instant, since the one before
-        self._bias, self._force, self._misses, self._checked = np.zeros(3), np.zeros(3), 0.0, 0.0
+        self._bias, self._force, self._misses, self._checked = np.zeros(3), np.zeros(3), 2 * _LYING, 0.0
 
     def add(self, imu: Imu) -> None:
         if not math.isfinite(sum(imu.reading)):

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.fitting.field import Field
 from registration_ros.fitting.likelihood import EVERYWHERE
+from registration_ros.fitting.observability import AXES
 from registration_ros.fitting.plane_model import RANGE
 from registration_ros.fitting.surface_icp import HELD, deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.matching import BY_CHANCE
+from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import NearField
 from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 
+DENSE = 12_000  # points of a cloud, for searching and for building a local map
 _RADIUS = 400  # cells
 _MEMORY = 80  # keyframes
 _FIRST_SCANS = 5  # are all taken in, so that a vehicle at rest has a dense map too
@@ -27,7 +32,9 @@ def local_resolution(ranges: np.ndarray, flat: bool, settings: Settings) -> floa
     """A small share of how far the sensor sees, so that a depth camera and a car's LiDAR both get a fitting map."""
     ranges = ranges[ranges <= settings.max_range]
     reach = float(np.percentile(ranges, 90)) if len(ranges) else 0.0
-    return settings.map_resolution or min(max(reach / _CELLS_IN_VIEW, _FINEST * (1 + flat)), _COARSEST / (1 + 3 * flat))
+    sparse = 1.0 if flat else math.sqrt(max(DENSE / 2 / max(len(ranges), 1), 1))
+    size = min(max(sparse * reach / _CELLS_IN_VIEW, _FINEST * (1 + flat)), _COARSEST / (1 + 3 * flat))
+    return settings.map_resolution or size
 
 
 class LocalMap:
@@ -68,16 +75,23 @@ class LocalMap:
 class Odometer:
     """Tracks a pose through a local map that it builds as it goes."""
 
-    def __init__(self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool) -> None:
-        """The map is `flat` if the scans are flattened, whatever their sensor."""
-        self._flat = flat
+    def __init__(
+        self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool, moving: Motion | None = None
+    ) -> None:
+        """The map is `flat` if the scans are flattened, whatever their sensor. `moving` has the speed, if it is known."""
+        self._flat, self._moving = flat, moving if moving and moving.twist_seconds else None
         self._begin(settings, scan, T_map_base)
 
     def _begin(self, settings: Settings, scan: Scan, T_map_base: np.ndarray) -> None:
         flat = self._flat or scan.flat
-        self.map = LocalMap(local_resolution(scan.points[:, RANGE], flat, settings), flat)
-        self.map.add(scan, T_map_base, np.zeros(6))
-        self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) / HELD)
+        self.map = LocalMap(
+            local_resolution(np.append(scan.points[:, RANGE], scan.surplus[:, RANGE]), flat, settings), flat
+        )
+        velocity = self._moving.twist - scan.deskewed_by if self._moving and scan.T_odom_base is None else np.zeros(6)
+        self.map.add(scan, T_map_base, velocity)
+        self.tracker = Tracker(self.map, settings, scan, T_map_base, np.eye(6) / HELD, velocity)
+        if self._moving:
+            self.tracker.motion = self.tracker.motion.at_speed_of(self._moving)
 
     def step(self, scan: Scan, periods: float) -> Step:
         first, T_map_first = self.tracker.last, self.tracker.motion.T_map_base
@@ -85,9 +99,11 @@ class Odometer:
         if first.guess is None and len(first.scan.points) < BY_CHANCE * len(scan.points):  # as from a blocked view
             self._begin(self.tracker.settings, scan, step.fit.T_target_source)
             return self.tracker.last
-        if step.surprise < CERTAIN:
+        if step.surprise < CERTAIN and not (step.fit.weak == AXES and scan.T_odom_base is None):
             velocity = step.fit.velocity
-            if first.guess is None and scan.T_odom_base is None:  # only now is the speed known, to deskew by
+            if (
+                first.guess is None and scan.T_odom_base is None and not self._moving
+            ):  # only now is the speed known, to deskew by
                 velocity, surface = self.tracker.motion.twist - scan.deskewed_by, self.map.surface
                 self.map = self.tracker.world = LocalMap(surface.size, surface.flat)
                 self.map.add(first.scan, T_map_first, velocity)

@@ -22,7 +22,7 @@ from registration_ros.localization.faults import Faults
 from registration_ros.localization.follower import PATIENCE, PATIENCE_SCANS, STEEPEST_TILT, Follower, shifted
 from registration_ros.localization.hints import Hints
 from registration_ros.localization.intake import ClockJump, Intake, Skipped
-from registration_ros.localization.local_map import Odometer, local_resolution
+from registration_ros.localization.local_map import DENSE, Odometer, local_resolution
 from registration_ros.localization.messages import Cloud, Imu, Transform
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan, Sweep, prepare
@@ -30,7 +30,6 @@ from registration_ros.localization.search import Search
 from registration_ros.localization.tracker import Step, Tracker
 
 _FEWEST_POINTS = 20
-_DENSE = 12_000  # points of a cloud, for searching and for building a local map
 _COVER = 20  # cells from the sensor
 _BLIND = "the sensor sees next to nothing; uncover it, or check the ranges, exclusion_boxes and map_resolution"
 
@@ -76,7 +75,7 @@ class Localizer:
     @property
     def points_wanted(self) -> int:
         """How many points of the next cloud are worth decoding."""
-        return max(2 * self.settings.max_points, _DENSE * self._is_dense)
+        return max(2 * self.settings.max_points, DENSE * self._is_dense)
 
     @property
     def _is_dense(self) -> bool:

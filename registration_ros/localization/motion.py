@@ -31,6 +31,7 @@ _USUAL_ACCELERATION, _HARDEST_ACCELERATION = 1.5, 3.5  # m/s² and rad/s²
 _UNKNOWN_SPEED = np.array([FASTEST / 5, 1, 1, 1, 1, 1]) ** 2
 _LEARNING = 0.05  # the share of a running mean that one scan makes up
 _CORRELATION = 5.0  # an error that a region shares comes back in so many scans, so it must not count as new in each
+_AGILITY = (_USUAL_ACCELERATION / 2) ** 2 * np.array([1, 1, *[_LEARNING] * 3, 1])  # a sensor that sways more teaches so
 _NO_SLOPES = np.zeros((6, 3))
 
 
@@ -41,6 +42,7 @@ class Prediction(NamedTuple):
     noise: np.ndarray  # the variances that this step adds
     spread: float  # how far off it may leave a point, in metres
     source: str  # the predictor
+    seconds: float
 
     def innovation(self, T_map_base: np.ndarray, metres: float = 0.0, radians: float = 0.0) -> float:
         """Squared deviations, with the prediction made so much vaguer."""
@@ -68,6 +70,11 @@ class Motion(NamedTuple):
         state[:6, :6] = covariance
         return cls(scan, T_map_base, state, lever, scan.deskewed_by)
 
+    def at_speed_of(self, other: Motion) -> Motion:
+        """With what another filter knows of the speed and of the predictors."""
+        learned = "twist", "twist_seconds", "wheel_errors", "wheel_misses", "momentum_misses"
+        return self._replace(**{name: getattr(other, name) for name in learned})
+
     def seconds_to(self, scan: Scan) -> float:
         return max((scan.stamp_ns - self.scan.stamp_ns) / 1e9, _LEAST_NOISE)
 
@@ -86,8 +93,8 @@ class Motion(NamedTuple):
     def by_momentum(self, scan: Scan, planar: bool, gyro: bool = False) -> Prediction:
         """With `gyro`, the turn is the IMU's."""
         # An unseen acceleration adds up with the square of the time, not as a random walk.
-        seconds, coasted = self.seconds_to(scan), self.coasted + self.twist_seconds / 2  # the speed lags
-        unseen = (_USUAL_ACCELERATION / 2) ** 2 * ((coasted + seconds) ** 4 - coasted**4)
+        seconds, coasted = self.seconds_to(scan), self.coasted + self.twist_seconds / 2  # the twist lags
+        unseen = _AGILITY * ((coasted + seconds) ** 4 - coasted**4)
         noise = unseen + (self.momentum_misses * seconds if self.twist_seconds else _UNKNOWN_SPEED * seconds**2)
         step, velocity = self.twist * seconds, self.twist - scan.deskewed_by
         if gyro and scan.turned is not None:
@@ -116,7 +123,9 @@ class Motion(NamedTuple):
         T, covariance, belief, spread = _propagate(
             self.T_map_base, self.covariance, step, slopes, noise, seconds, planar, self.lever
         )
-        return Prediction(T, covariance, Prior(belief, velocity, planar, self.correlation), noise, spread, source)
+        return Prediction(
+            T, covariance, Prior(belief, velocity, planar, self.correlation), noise, spread, source, seconds
+        )
 
     def corrected(self, scan: Scan, wheels: Prediction | None, guess: Prediction, fit: Fit) -> Motion:
         """After a fit that began with `guess`. The wheels' noise is learned even while they are not believed."""
@@ -234,7 +243,7 @@ def _propagate(
         P[6 + k, 6 + k] += _WHEEL_DOUBT[k] * math.hypot(step[X], step[Y]) / _WHEELS_CHANGE
     for i in range(6):
         P[i, i] += noise[i]
-        belief[6 + i, 6 + i] = noise[i] * (2 / seconds) ** 2
+        belief[6 + i, 6 + i] = min(noise[i] * (2 / seconds) ** 2, 1 / 2)  # or a fit could bend a scan to anything
         spread += P[i, i] * (lever * lever if i > 2 else 1.0) * (not planar or i < 2 or i == YAW)
         for j in range(6):
             belief[i, j] = P[i, j]
@@ -298,7 +307,7 @@ def _narrowed(P: np.ndarray, information: np.ndarray, unfixed: np.ndarray) -> tu
         for j in range(9):
             gained[i, j] = P[i, j] - after[i, j]
             if j < SCALE:
-                spared[i, j] = unfixed[i, j] if i < SCALE else 0.0
+                spared[i, j] = unfixed[i, j] if i < SCALE and unfixed[j, j] > _LEARNING else 0.0
                 gain[i, j] *= i < SCALE or not spared[i, i]
     gained = congruent(spared, gained)
     for i in range(9):

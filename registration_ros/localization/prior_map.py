@@ -10,7 +10,7 @@ import numpy as np
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
-from registration_ros.fitting.field import TILE, Field
+from registration_ros.fitting.field import TILE, Field, field_cell
 from registration_ros.fitting.floor import storeys
 from registration_ros.fitting.likelihood import Extent
 from registration_ros.geometry import se3
@@ -19,12 +19,11 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 9  # of `to_arrays`, and of how `build` fills them
+FORMAT = 11  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
 _SAMPLE = 200_000  # points that stand for a map
-_FIELD_CELL = 3  # cells of the surface; 2 in a flat map
 _NEAR = 400  # cells of the surface
 _FINEST, _COARSEST = 0.02, 0.1  # metres, unless the points are farther apart
 
@@ -120,13 +119,13 @@ class PriorMap:
         points = some[(some[:, TILT] < 1) | (some[:, TILT].min() == 1), :3].astype(float)
         turns = [tilt @ se3.from_xyz_rpy([0, 0, 0, 0, 0, yaw]) for yaw in np.linspace(0, math.pi / 2, 2 * TILE)]
         turn = min(turns, key=lambda T: float(np.ptp(points[::TILE] @ T[:3, :2], axis=0).prod()))
-        field = Field.spanning(points, turn, _field_cell(self.surface), self.flat)
+        field = Field.spanning(points, turn, field_cell(self.surface), self.flat)
         field.paint(patches)
         return field
 
     def field_near(self, position: np.ndarray) -> Field:
         """The whole map's, unless the map is so large that its cells had to be longer."""
-        fine = self.field.cell <= _field_cell(self.surface)
+        fine = self.field.cell <= field_cell(self.surface)
         return self.field if fine else self._near.of(self.surface, position)
 
     @functools.cached_property
@@ -158,6 +157,15 @@ class PriorMap:
         floors = floors[mapped[floors[:, 1].astype(int), floors[:, 0].astype(int)] | self.flat]
         return floors * (TILE, TILE, 1 / field.cell)
 
+    def far_faces(self, hits: np.ndarray, sensor: np.ndarray) -> float:
+        """The share of these patches that are the far face of a thick wall, as seen from a position."""
+        patches = self.surface.patches[hits]
+        places, normals = patches[:, :3], patches[:, 3:6]
+        normals = normals * np.sign(np.einsum("ij,ij->i", normals, sensor - places))[:, None]
+        nearer = self.surface.nearest(places + self.thickness * LEVEL * normals)
+        gaps = np.einsum("ij,ij->i", self.surface.patches[nearer, :3] - places, normals)
+        return float(np.sum((nearer >= 0) & (gaps > max(self.thickness / 2, self.surface.size))) / (len(hits) + 1))
+
     def _some(self) -> tuple[np.ndarray, np.ndarray]:
         """An even sample of the patches, and which of them are walls."""
         step = min(len(self.surface) // _SAMPLE + 1, TILE // 2)
@@ -184,15 +192,11 @@ class NearField:
         reach = _NEAR * surface.size * np.array([1, 1, 1 / 4])
         if self._made is None or self._made[1] is not surface or (abs(position - self._made[2]) > reach / 4).any():
             corners = np.array([position - reach, position + reach])
-            field = Field.spanning(corners, np.eye(4), _field_cell(surface), surface.flat)
+            field = Field.spanning(corners, np.eye(4), field_cell(surface), surface.flat)
             self._made, self._painted = (field, surface, position.copy()), 0
         self._made[0].paint(surface.patches[self._painted : len(surface)])
         self._painted = len(surface)
         return self._made[0]
-
-
-def _field_cell(surface: Surface) -> float:
-    return (_FIELD_CELL - surface.flat) * surface.size
 
 
 def _extent(field: Field, tops: np.ndarray) -> Extent:

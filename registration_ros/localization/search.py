@@ -12,6 +12,7 @@ from registration_ros.fitting.everywhere import best_poses
 from registration_ros.fitting.field import MOST_POINTS, TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
+from registration_ros.fitting.window import Window
 from registration_ros.geometry import se3
 from registration_ros.geometry.distinct import distinct
 from registration_ros.geometry.voxels import voxel_centroids
@@ -97,7 +98,14 @@ class Search:
         ]
         surface, walls = self.prior.surface, self.prior.walls
         found = [traced(surface, walls, self.query, one) for near, one in zip(close, found, strict=True) if near]
-        return sorted(found, key=lambda one: -one.nats)
+        return sorted(map(self._firmed, found), key=lambda one: -one.nats)
+
+    def _firmed(self, place: Evidence) -> Evidence:
+        if not place.fit.weak:
+            return place
+        fit, field = place.fit, self.prior.field_near(place.fit.T_target_source[:3, 3])
+        window = Window.around(field, self.query, fit.T_target_source, fit.velocity, 0.0, 0.0)
+        return place._replace(fit=window.firmed(fit, np.eye(6)))
 
     def _floors_near(self, centre: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
         field, floors = self.prior.field, self.prior.floors

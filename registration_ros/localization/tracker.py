@@ -12,11 +12,13 @@ from registration_ros.fitting.field import TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, SENSOR, TIME, noise_bin
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.fitting.window import Window
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
 from registration_ros.localization.continuity import Continuity
 from registration_ros.localization.matching import BY_CHANCE, Match, Matcher, World
 from registration_ros.localization.motion import GATE, SCANS, Motion, Prediction, in_map_axes
+from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import Scan
 
 CERTAIN = 7.0  # log odds: a thousand to one
@@ -43,9 +45,15 @@ class Step(NamedTuple):
 
 class Tracker:
     def __init__(
-        self, world: World, settings: Settings, scan: Scan, guess: np.ndarray, information: np.ndarray
+        self,
+        world: World,
+        settings: Settings,
+        scan: Scan,
+        guess: np.ndarray,
+        information: np.ndarray,
+        velocity: np.ndarray,
     ) -> None:
-        """`information` is what is known of the guess, 6 x 6 in the base frame."""
+        """`information` is what is known of the guess, 6 x 6 in the base frame. `velocity` is left in the scan."""
         self.world, self.settings, surface = world, settings, world.surface
         self._flat, self._noise, self._depth = surface.flat or scan.flat, usual_noise(surface), 0.0
         points, prior = self._sample(scan), loose_prior(surface, self._flat or settings.planar)
@@ -54,13 +62,16 @@ class Tracker:
             guess = se3.from_xyz_rpy([x, y, z, 0, 0, yaw])
         information = information + np.linalg.inv(prior.covariance[:6, :6])
         prior.covariance[:6, :6] = np.linalg.inv(information)
-        fit = align(surface, points, guess, 0.0, prior, self._noise)
+        fit = align(surface, points, guess, 0.0, prior._replace(velocity=velocity), self._noise)
+        if fit.weak:
+            window = Window.around(world.field_near(guess[:3, 3]), points, fit.T_target_source, fit.velocity, 0.0, 0.0)
+            fit = window.firmed(fit, prior.covariance[:6, :6])
         evidence = assess(surface, world.walls, world.extent, Regions.of(points, surface), fit)
         self.motion = Motion.at(scan, fit.T_target_source, np.linalg.inv(information + fit.information), _lever(points))
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
         self.matcher: Matcher | None = None  # of the last step
         self._narrow = _is_narrow(points)
-        self._continuity = Continuity(surface.size, world.growing, evidence)
+        self._continuity = Continuity(surface, world.growing, evidence)
         self._share, self._map_error = evidence.share, evidence.map_error
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
         self.deviation = self.uncertainty()[1]
@@ -69,17 +80,13 @@ class Tracker:
         """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
         wheels, guess = self._predict(scan, carried)
         matcher = Matcher.of(self.world, self._sample(scan), guess, self.motion.lever, self._noise, self._depth)
-        match = matcher.fit(guess)
-        motion, suspect = self._check(match, scan)
-        if suspect or match.evidence.fit.weak or self._credit or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9:
-            matcher, match = self._choose(matcher, match, wheels, scan, suspect)
-            motion = se3.between(self.motion.T_map_base, match.T_map_base)
-        if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
-            match = matcher.unfitted(wheels)
-            motion = se3.between(self.motion.T_map_base, match.T_map_base)
-        step = Step(scan, match.guess, match.evidence, motion, self._judge(matcher, match, scan, periods))
+        local = matcher.fit(guess)
+        matcher, match = self._choose(matcher, local, wheels, scan)
+        step = self._judge(matcher, match, scan, periods)
+        if step.surprise >= CERTAIN and match is not local and local.evidence.share > 1 / 2:
+            step = self._judge(matcher, local, scan, periods)  # continuity outweighs a look-alike
         if step.surprise < CERTAIN:
-            self._accept(step, matcher, wheels, match.guess)
+            self._accept(step, matcher, wheels)
         return step
 
     def _predict(self, scan: Scan, carried: Step | None) -> tuple[Prediction | None, Prediction]:
@@ -92,29 +99,31 @@ class Tracker:
             return wheels, wheels
         return wheels, motion.by_momentum(scan, planar, scan.turned is not None)
 
-    def _check(self, match: Match, scan: Scan) -> tuple[np.ndarray, bool]:
-        """The fit's step, and whether the score sags, the prediction was vague or failed, or momentum disagrees."""
+    def _is_suspect(self, match: Match, scan: Scan) -> bool:
+        """Whether the score sags, the prediction was vague or failed, or momentum disagrees."""
         motion, guess, near = self.motion, match.guess, 2 * self.world.surface.size
-        step = se3.between(motion.T_map_base, match.T_map_base)
-        x, y, *_, yaw = (step - motion.twist * motion.seconds_to(scan)).tolist()
+        x, y, *_, yaw = (
+            se3.between(motion.T_map_base, match.T_map_base) - motion.twist * motion.seconds_to(scan)
+        ).tolist()
         failed = guess.spread > near or guess.innovation(match.T_map_base) > GATE
-        return step, failed or match.evidence.share < _SAG * self._share or math.hypot(
-            x, y, yaw * motion.lever / 2
-        ) > near
+        return failed or match.evidence.share < _SAG * self._share or math.hypot(x, y, yaw * motion.lever / 2) > near
 
-    def _choose(
-        self, matcher: Matcher, first: Match, wheels: Prediction | None, scan: Scan, suspect: bool
-    ) -> tuple[Matcher, Match]:
-        """Among the predictors, the poses around them, and no fit at all."""
-        guess = first.guess
-        coasting = [
-            self.motion.by_momentum(scan, guess.prior.planar, gyro) for gyro in {False, scan.turned is not None}
-        ]
-        others = [] if guess.source == SCANS else [wheels, *coasting]
-        matcher = matcher._replace(guesses=[guess, *(one for one in others if one and one.source != guess.source)])
-        (match, self._credit), self._looked_ns = matcher.look_around(first, suspect, self._credit), scan.stamp_ns
-        if match.evidence.share < BY_CHANCE or match.evidence.on < CERTAIN / 2:
-            return matcher, matcher.unfitted(guess)
+    def _choose(self, matcher: Matcher, match: Match, wheels: Prediction | None, scan: Scan) -> tuple[Matcher, Match]:
+        """The local fit stands unless there is cause to look around: among the predictors, the poses near them, and
+        no fit at all."""
+        guess, suspect = match.guess, self._is_suspect(match, scan)
+        if suspect or match.evidence.fit.weak or self._credit or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9:
+            gyros = {False, scan.turned is not None}
+            others = [wheels, *(self.motion.by_momentum(scan, guess.prior.planar, gyro) for gyro in gyros)]
+            others = [one for one in others if one and one.source != guess.source]
+            matcher = matcher._replace(guesses=[guess, *filter(None, others)])
+            (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
+            if match.evidence.share < BY_CHANCE / (1 + self.world.growing) or match.evidence.on < CERTAIN / 2:
+                return matcher, matcher.unfitted(guess)
+            if guess.source == SCANS and suspect:  # little of the scan is on the map, and that may be by chance
+                return matcher, matcher.better(matcher.unfitted(guess), match)
+        if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
+            return matcher, matcher.unfitted(wheels)
         return matcher, match
 
     def _is_dragged(self, match: Match, wheels: Prediction, scan: Scan) -> bool:
@@ -125,28 +134,31 @@ class Tracker:
         tolerance = LEARNING * (math.dist(here, rolled) + self.world.surface.size)
         return math.dist(fitted, rolled) > tolerance and 2 * math.dist(fitted, coasted) > math.dist(rolled, coasted)
 
-    def _judge(self, matcher: Matcher, match: Match, scan: Scan, periods: float) -> float:
-        """The log odds that the pose is wrong."""
+    def _judge(self, matcher: Matcher, match: Match, scan: Scan, periods: float) -> Step:
         world, evidence = self.world, match.evidence
         surprise = self._continuity.surprise(matcher.points, evidence, periods)
         if self._looked_ns == scan.stamp_ns:
             surprise -= matcher.log_prior(match.T_map_base, False)
         if evidence.share < 1 / 2 and not world.growing:  # a truck hides the map, but only a wrong pose sees through it
             surprise += 2 * max(traced(world.surface, world.walls, matcher.points, evidence).beyond - evidence.on, 0)
-        return surprise if math.isfinite(match.T_map_base[0, 3] + match.T_map_base[0, 0]) else math.inf
+        motion = se3.between(self.motion.T_map_base, match.T_map_base)
+        return Step(scan, match.guess, evidence, motion, surprise if math.isfinite(sum(motion.tolist())) else math.inf)
 
-    def _accept(self, step: Step, matcher: Matcher, wheels: Prediction | None, guess: Prediction) -> None:
-        fit, size = step.fit, self.world.surface.size
+    def _accept(self, step: Step, matcher: Matcher, wheels: Prediction | None) -> None:
+        fit, size, guess = step.fit, self.world.surface.size, step.guess or matcher.guesses[0]
+        beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
         self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
         self.motion, self.last, self.matcher = self.motion.corrected(step.scan, wheels, guess, fit), step, matcher
         if self._looked_ns == step.scan.stamp_ns:
+            if isinstance(self.world, PriorMap) and self.world.thickness > 2 * size:
+                far = self.world.far_faces(fit.hits[fit.hits >= 0], fit.T_target_source[:3, 3])
+                beyond += TILE * max(far - BY_CHANCE, 0)
             self._narrow = self._narrow and _is_narrow(matcher.points)
             self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1
         self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
         self._share += LEARNING * (step.evidence.share - self._share)
         self._map_error = max(step.evidence.map_error, self._map_error * (1 - LEARNING))
-        beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
         self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), self.world.thickness / 2)
         self.deviation = self.uncertainty()[1]
 
@@ -163,10 +175,9 @@ class Tracker:
     def inherit(self, odometer: Tracker, earlier: Tracker | None) -> None:
         """Take over the speed that an odometer has found, and what an earlier tracker learned."""
         moving = odometer.motion if odometer.motion.twist_seconds or earlier is None else earlier.motion
-        self.motion = self.motion._replace(twist=moving.twist, twist_seconds=moving.twist_seconds)
+        self.motion = self.motion.at_speed_of(moving)
         if earlier is not None:
             self._noise, self._depth, self._continuity.usual = earlier._noise, earlier._depth, earlier._continuity.usual
-            self.motion = self.motion._replace(wheel_misses=earlier.motion.wheel_misses)
 
     @property
     def tilt(self) -> float:
@@ -178,7 +189,7 @@ class Tracker:
 
 def _is_narrow(points: np.ndarray) -> bool:
     """Whether the rays all point much the same way, as a camera's do."""
-    some = points[: 2 * TILE]
+    some = points[:: len(points) // TILE**2 + 1]
     return bool(np.linalg.norm(np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)) > _NARROW)
 
 
