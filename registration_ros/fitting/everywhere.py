@@ -42,7 +42,7 @@ def best_poses(field: Field, floors: np.ndarray, points: np.ndarray, T_floor_bas
     places = floors[tile] + np.column_stack([x + 0.5, y + 0.5, 0 * x])
     kept = _apart(places, heading.astype(np.int64), most)
     poses: list[list[float]] = [
-        [*(places[k] * cell).tolist(), 0, 0, 2 * math.pi * heading[k] / _HEADINGS] for k in kept
+        [*(places[k] * cell).tolist(), 0, 0, math.tau * int(heading[k]) / _HEADINGS] for k in kept
     ]
     return field.T_map_grid @ np.reshape([se3.from_xyz_rpy(pose) for pose in poses], (-1, 4, 4)) @ T_floor_base
 

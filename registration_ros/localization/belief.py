@@ -89,7 +89,7 @@ def believe(
     # not resemble itself.
     against = _contradictions(prior, query, leader)
     goods = max(leader.totals[ON_GOODS] - _RESTOCKED * leader.off, 0.0) - _UNKNOWN * max(leader.off - leader.on, 0.0)
-    unique = max(lead - leader.on / (_RESTOCKED + 1), 0.0)
+    unique = max(lead - leader.on / 2, 0.0)
     here = _THIS_SITE + goods + unique + priors[best] - max(against, foreign)
     if here < CERTAIN:
         return Belief([], foreign=max(foreign, against * (lead > CERTAIN / 2)))

@@ -78,7 +78,7 @@ class Odometer:
     def __init__(
         self, settings: Settings, scan: Scan, T_map_base: np.ndarray, flat: bool, moving: Motion | None = None
     ) -> None:
-        """The map is `flat` if the scans are flattened, whatever their sensor. `moving` has the speed, if it is known."""
+        """The map is `flat` if the scans are flattened, whatever their sensor. `moving` may know the speed."""
         self._flat, self._moving = flat, moving if moving and moving.twist_seconds else None
         self._begin(settings, scan, T_map_base)
 

@@ -32,6 +32,7 @@ _UNKNOWN_SPEED = np.array([FASTEST / 5, 1, 1, 1, 1, 1]) ** 2
 _LEARNING = 0.05  # the share of a running mean that one scan makes up
 _CORRELATION = 5.0  # an error that a region shares comes back in so many scans, so it must not count as new in each
 _AGILITY = (_USUAL_ACCELERATION / 2) ** 2 * np.array([1, 1, *[_LEARNING] * 3, 1])  # a sensor that sways more teaches so
+_CHECKING = np.array([1, 1, 0, 0, 0, 1]) * 3**2
 _NO_SLOPES = np.zeros((6, 3))
 
 
@@ -78,7 +79,8 @@ class Motion(NamedTuple):
     def seconds_to(self, scan: Scan) -> float:
         return max((scan.stamp_ns - self.scan.stamp_ns) / 1e9, _LEAST_NOISE)
 
-    def by_wheels(self, scan: Scan, planar: bool) -> Prediction | None:
+    def by_wheels(self, scan: Scan, planar: bool, checked: bool) -> Prediction | None:
+        """If `checked`, they hold a fit less where momentum differs. A local map would follow a drag."""
         before, now, seconds = self.scan.T_odom_base, scan.T_odom_base, self.seconds_to(scan)
         if before is None or now is None or scan.odometry_source != self.scan.odometry_source:
             return None
@@ -88,7 +90,10 @@ class Motion(NamedTuple):
         if math.hypot(step[X], step[Y]) > FASTEST * seconds:
             return None
         velocity[YAW] *= scan.turned is None  # or else the IMU's turn has been taken out, not the wheels'
-        return self._predict(step, slopes, noise, velocity, seconds, planar, WHEELS)
+        guess = self._predict(step, slopes, noise, velocity, seconds, planar, WHEELS)
+        if checked and self.twist_seconds:
+            guess.prior.covariance[range(6), range(6)] += _CHECKING * (step - self.twist * seconds) ** 2
+        return guess
 
     def by_momentum(self, scan: Scan, planar: bool, gyro: bool = False) -> Prediction:
         """With `gyro`, the turn is the IMU's."""

@@ -19,7 +19,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 11  # of `to_arrays`, and of how `build` fills them
+FORMAT = 12  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
@@ -139,7 +139,7 @@ class PriorMap:
             x, y, _ = (se3.transform(extent.T_grid_map, points[:, :3]) / extent.square).T
             inside = (x >= 0) & (x < tops.shape[1]) & (y >= 0) & (y < tops.shape[0])
             np.maximum.at(tops, (y[inside].astype(int), x[inside].astype(int)), points[inside, 2] + extent.square)
-        return extent._replace(tops=tops if len(self._free) else maximum_filter(tops, 3))
+        return extent._replace(tops=maximum_filter(tops, 3 + 2 * self.flat))
 
     @functools.cached_property
     def floors(self) -> np.ndarray:

@@ -25,7 +25,7 @@ CERTAIN = 7.0  # log odds: a thousand to one
 LEARNING = 0.1  # the share of a running mean that one scan makes up
 _LOOK_EVERY = 0.5  # seconds
 _SAG = 0.85  # of the usual share on the map
-_NARROW = 0.8  # length of the mean ray, which is 0.64 over a half turn
+_NARROW = 0.72  # length of the mean ray, which is 0.64 over a half turn
 _MEDIAN_ERROR = 0.55  # deviations
 
 
@@ -92,7 +92,7 @@ class Tracker:
     def _predict(self, scan: Scan, carried: Step | None) -> tuple[Prediction | None, Prediction]:
         """By the wheels, and by the predictor that has lately been the best."""
         motion, planar = self.motion, self._flat or self.settings.planar
-        wheels = motion.by_wheels(scan, planar)
+        wheels = motion.by_wheels(scan, planar, self.world.growing and not self._narrow)
         if carried and carried.guess and not (wheels and self._narrow):
             return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
@@ -150,16 +150,16 @@ class Tracker:
         self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
         self.motion, self.last, self.matcher = self.motion.corrected(step.scan, wheels, guess, fit), step, matcher
         if self._looked_ns == step.scan.stamp_ns:
-            if isinstance(self.world, PriorMap) and self.world.thickness > 2 * size:
+            if isinstance(self.world, PriorMap) and self.world.thickness > 3 * size:
                 far = self.world.far_faces(fit.hits[fit.hits >= 0], fit.T_target_source[:3, 3])
-                beyond += TILE * max(far - BY_CHANCE, 0)
+                beyond += CERTAIN * max(far - BY_CHANCE, 0)
             self._narrow = self._narrow and _is_narrow(matcher.points)
             self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1
         self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
         self._share += LEARNING * (step.evidence.share - self._share)
         self._map_error = max(step.evidence.map_error, self._map_error * (1 - LEARNING))
-        self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), self.world.thickness / 2)
+        self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), max(self.world.thickness - size, 0.0) / 2)
         self.deviation = self.uncertainty()[1]
 
     def _sample(self, scan: Scan) -> np.ndarray:

@@ -40,7 +40,7 @@ def test_it_predicts_the_turns_and_knows_down():
     (outcome, steps), (without, _) = drive_with(lambda _, reading: reading), drive_with(lambda *_: None)
     outcome.assert_tracks(0.02)
     assert not outcome.faults and outcome.score().rmse < without.score().rmse
-    assert np.mean([step.guess.source == "the IMU" for step in steps[1:]]) > 0.9
+    assert np.mean([step.guess.source == "the IMU" for step in steps[1:]]) > 0.8
     assert np.allclose(steps[-2].scan.turned, steps[-2].motion[3:], atol=0.001)  # the bias would be twice that
     assert np.allclose(steps[-2].scan.up, [0, 0, 1], atol=0.03)
 

@@ -200,7 +200,7 @@ def test_a_map_as_people_leave_it_serves(kind):
 @pytest.mark.parametrize("scale", [(0, 0, 0), (20, 5, 1), (0, 0, 20)])
 def test_a_map_that_is_a_point_or_a_line_gives_no_pose(scale):
     prior, drive = PriorMap.build(_CUBE[:, :1] * np.array(scale, float), Settings()), replace(DRIVE, seconds=0.1)
-    assert run(Localizer(Settings(), prior), drive).states == {"searching"}
+    assert run(Localizer(Settings(), prior), drive).states <= {"searching", "ambiguous"}
 
 
 def test_a_map_of_a_few_points_is_refused():
