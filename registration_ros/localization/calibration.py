@@ -127,7 +127,7 @@ class _Direction:
         if self._angles:
             self._count += 1
             change = min(abs(angle - self._angles[0]), _SIGMAS * self._noise)
-            self._noise += 1 / min(self._count + 1, _KEPT) * (change - self._noise)
+            self._noise += 1 / min(self._count + 1, _KEPT / LEARNING) * (change - self._noise)
         self._angles.appendleft(angle)
         count = len(self._angles)
         while count > 2:

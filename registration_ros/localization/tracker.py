@@ -145,7 +145,8 @@ class Tracker:
         return Step(scan, match.guess, evidence, motion, surprise if math.isfinite(sum(motion.tolist())) else math.inf)
 
     def _accept(self, step: Step, matcher: Matcher, wheels: Prediction | None) -> None:
-        fit, size, guess = step.fit, self.world.surface.size, step.guess or matcher.guesses[0]
+        fit, size = step.fit, self.world.surface.size
+        guess = min(matcher.guesses[0], step.guess or matcher.guesses[0], key=lambda one: one.spread)
         beyond = _learn_noise(self._noise, matcher.points, fit.hits, fit.errors, size)
         self._continuity.accept(step.evidence, self.motion.seconds_to(step.scan))
         self.motion, self.last, self.matcher = self.motion.corrected(step.scan, wheels, guess, fit), step, matcher
