@@ -25,7 +25,7 @@ from registration_ros.localization.tracker import CERTAIN, LEARNING, Tracker
 _SIGMAS = 5.0  # by which a finding must stand out
 _STRETCH, _KEPT = 0.4, 48  # metres over which one direction of travel is measured, and how many of them are kept
 _LEAST_TURN = math.radians(0.7)  # of a sensor, that is worth a fault
-_BIAS = 1.5  # of the wheels' direction, in units of its noise
+_PITCH_BIAS, _YAW_BIAS = 1.5, 2.2  # of the direction of travel, in units of its noise: rough wheels are biased too
 _MOST_SWAY = 0.075  # metres of standard deviation that a wrong mount or clock is taken to add
 _SPELL = 0.19  # seconds over which one change of speed is measured
 _LEAST_OFFSET, _USUAL_OFFSET = 0.01, 0.1  # seconds
@@ -97,8 +97,7 @@ class _Direction:
 
     def __init__(self) -> None:
         self._seen, self._rolled, self._rise, self._turned = 0j, 0j, 0.0, 0.0
-        self._angles: deque[complex] = deque(maxlen=_KEPT)  # yaw, and pitch as the imaginary part
-        self._noise, self._count = _LEAST_TURN, 0  # between one stretch and the next
+        self._pitch, self._yaw = _Angle(_PITCH_BIAS), _Angle(_YAW_BIAS)
         self._forward = 0  # stretches in which the two agree in sign, less those in which they do not
 
     def add(self, seen: list[float], rolled: list[float]) -> tuple[float, float] | None:
@@ -114,35 +113,37 @@ class _Direction:
         self._seen, self._rolled, self._rise, self._turned = 0j, 0j, 0.0, 0.0
         if not (turned < abs(wheels) / _SIGMAS and abs(level) / 2 < abs(wheels) < 2 * abs(level)):
             return None
-        angle = complex(cmath.phase(level / wheels), -math.atan(rise / abs(level)) * math.copysign(1, wheels.real))
+        pitch, yaw = -math.atan(rise / abs(level)) * math.copysign(1, wheels.real), cmath.phase(level / wheels)
         # Some wheels say forward while they reverse, so only the long run can show that a sensor faces backwards.
-        backward = abs(angle.real) > math.pi - _STRETCH
+        backward = abs(yaw) > math.pi - _STRETCH
         self._forward = min(self._forward + 1 - 2 * backward, _KEPT)
         if self._forward < -2:
             self._forward = 0
             return 0.0, math.pi
-        return None if backward else self._agreed(angle)
+        found = (0.0, 0.0) if backward else (self._pitch.add(pitch), self._yaw.add(yaw))
+        return found if any(found) else None
 
-    def _agreed(self, angle: complex) -> tuple[float, float] | None:
-        if self._angles:
+
+class _Angle:
+    def __init__(self, bias: float) -> None:
+        self._bias, self._latest = bias, deque[float](maxlen=_KEPT)
+        self._noise, self._count = _LEAST_TURN, 0  # between one stretch and the next
+
+    def add(self, angle: float) -> float:
+        """What the latest stretches agree on, or 0. A large angle needs few of them, and a small one many."""
+        if self._latest:
             self._count += 1
-            change = min(abs(angle - self._angles[0]), _SIGMAS * self._noise)
-            self._noise += 1 / min(self._count + 1, _KEPT / LEARNING) * (change - self._noise)
-        self._angles.appendleft(angle)
-        count = len(self._angles)
+            change = min(abs(angle - self._latest[0]), _SIGMAS * self._noise)
+            self._noise += (change - self._noise) / min(self._count + 1, _KEPT / LEARNING)
+        self._latest.appendleft(angle)
+        count = kept = len(self._latest)
         while count > 2:
-            # Rough wheels are biased too, so no number of stretches lets them vouch for a small angle.
-            least = self._noise * (_BIAS + _SIGMAS / math.sqrt(count)) + _LEAST_TURN * len(self._angles) / count / 2
-            if abs(angle) > least:
-                latest = list(self._angles)[:count]
-                found = complex(
-                    statistics.median(one.real for one in latest), statistics.median(one.imag for one in latest)
-                )
-                if abs(found) > least:
-                    self._angles.clear()
-                    return found.imag, found.real
+            least = self._noise * (self._bias + _SIGMAS / math.sqrt(count)) + _LEAST_TURN * kept / count / 2
+            if abs(angle) > least and abs(found := statistics.median(list(self._latest)[:count])) > least:
+                self._latest.clear()
+                return found
             count //= 2
-        return None
+        return 0.0
 
 
 class _Clock:

@@ -38,8 +38,11 @@ class Continuity:
         self._dispersion = 0.0  # how many times more these counts vary here than a Poisson count would
         self._slots = np.zeros(0, np.int32)
 
-    def surprise(self, points: np.ndarray, evidence: Evidence, periods: float) -> float:
-        """The log odds that the vehicle is not where the fit has it, so many periods after the last scan."""
+    def surprise(self, points: np.ndarray, evidence: Evidence, periods: float, skew: float) -> float:
+        """The log odds that the vehicle is not where the fit has it, so many periods after the last scan.
+
+        `skew` is the share of the scan that a turn may have smeared.
+        """
         fit, since = evidence.fit, self._seconds - _MEMORY
         self._changed, self._shared, self._slots = _changes(
             self._last,
@@ -52,9 +55,9 @@ class Continuity:
             since,
             self._size,
         )
-        expected = _TRAFFIC + _LEEWAY * self.usual * self._shared * math.sqrt(max(periods, 1))
+        expected = _TRAFFIC + (_LEEWAY * self.usual * math.sqrt(max(periods, 1)) + skew) * self._shared
         # What comes into view may be off the map by rights, but seldom much of it at once.
-        shortfall = _excess(evidence.off, (1 - self._share) * (evidence.on + evidence.off) + _TRAFFIC)
+        shortfall = _excess(evidence.off, (1 - self._share + 2 * skew) * (evidence.on + evidence.off) + _TRAFFIC)
         self._excess = (_excess(self._changed, expected) + shortfall * (not self._growing)) / self._coarseness
         return self._excess / max(self._dispersion, 1)
 

@@ -18,9 +18,12 @@ from registration_ros.localization.relocalizer import Found, Relocalizer, Submit
 from registration_ros.localization.scan import Scan
 from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 
+STEEPEST_TILT = math.radians(20)  # more than any ramp
+_GAP = "the pose must be confirmed after a gap in the scans"
 PATIENCE, PATIENCE_SCANS = 0.5, 3  # seconds and scans of doubt, both of which must pass before the state changes
+_SURPRISE_WEIGHT = 1.5  # real scans surprise far less often than their odds say, so a surprise means more
 _UNSEEN = 1.0  # seconds in which a vehicle can be moved
-_THIN, _AMPLE = 0.35, 0.5  # shares on the prior map, at which an odometer starts and stops
+_THIN, _AMPLE = 0.4, 0.5  # shares on the prior map, at which an odometer starts and stops
 _HEADING_LEVER = 4.5  # metres ahead, where an error in heading must stay within max_deviation too
 
 
@@ -80,10 +83,8 @@ class Follower:
 
     def _odometer_step(self, scan: Scan) -> Step:
         if self.carried is None:
-            flat, moving = (
-                bool(self.world and self.world.surface.flat),
-                self.tracker.motion if self.tracker else self._moving,
-            )
+            flat = bool(self.world and self.world.surface.flat)
+            moving = self.tracker.motion if self.tracker else self._moving
             self.odometer = Odometer(self.settings, scan, np.eye(4), flat, moving)
             self.carried = self.odometer.tracker.last
         return self.carried
@@ -109,10 +110,9 @@ class Follower:
             self._trust(tracker, scan)
             return True
         if self.doubt is None:
-            self._seek(step, CONTINUITY - 1.5 * step.surprise - CERTAIN * unseen, tracker.deviation)
-        self.doubt = (
-            Doubt(scan.stamp_ns, 1, reason) if self.doubt is None else self.doubt._replace(scans=self.doubt.scans + 1)
-        )
+            self._seek(step, CONTINUITY - _SURPRISE_WEIGHT * step.surprise - CERTAIN * unseen, tracker.deviation)
+            self.doubt = Doubt(scan.stamp_ns, 0, reason)
+        self.doubt = self.doubt._replace(scans=self.doubt.scans + 1)
         return False
 
     def _too_vague(self, tracker: Tracker) -> str:
@@ -159,13 +159,12 @@ class Follower:
         if self.hint is not None:
             relocalizer.suggest(self.hint._replace(T_map_base=shifted(self.hint.T_map_base, -self.origin)))
             self.hint = None
-        found, belief = relocalizer.step(self._odometer_step(scan), self.settings), relocalizer.belief
+        carried = self._odometer_step(scan)
+        found, belief = relocalizer.step(carried, self.settings), relocalizer.belief
         if trusted is not None and self.doubt is not None:
             # A better place ends trust at once, and so do two scans that agree with each other and not at all with
             # the past. Otherwise the scans have a little time to explain themselves.
-            moved = (
-                self.doubt.scans > 1 and self._surprise > CONTINUITY and self.carried is not None and self.carried.guess
-            )
+            moved = self.doubt.scans > 1 and self._surprise > CONTINUITY and carried.guess is not None
             self.refuted = bool(moved or (belief and belief.certain and not belief.hinted))
             late = self.doubt.scans >= PATIENCE_SCANS and scan.stamp_ns - self.doubt.since_ns >= PATIENCE * 1e9
             if (self.refuted or late) and not (found and belief and belief.hinted):
@@ -178,14 +177,8 @@ class Follower:
 
     def _take(self, found: Found, scan: Scan, earlier: Tracker | None, hint: Hint | None) -> bool:
         assert self.world is not None and self.odometer is not None
-        tracker = Tracker(
-            self.world,
-            self.settings,
-            scan,
-            found.T_map_base,
-            found.information,
-            self.odometer.tracker.last.fit.velocity,
-        )
+        velocity = self.odometer.tracker.last.fit.velocity
+        tracker = Tracker(self.world, self.settings, scan, found.T_map_base, found.information, velocity)
         tracker.inherit(self.odometer.tracker, earlier)
         if self._too_vague(tracker) or tracker.tilt > STEEPEST_TILT:
             self.tilt = tracker.tilt
@@ -195,10 +188,6 @@ class Follower:
         self.overruled = hint if hint and hint.odds and not hint.covers(found.T_map_base) else None
         self._trust(tracker, scan)
         return True
-
-
-_GAP = "the pose must be confirmed after a gap in the scans"
-STEEPEST_TILT = math.radians(20)  # more than any ramp
 
 
 def shifted(T: np.ndarray, by: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from registration_ros.localization.tracker import Step
 from registration_ros.localization.trail import Trail
 
 _PAUSE, _LONGEST_PAUSE = 0.1, 1.0  # seconds between searches: a share of the time spent searching, up to a limit
+_FADING = 0.95  # of the signs of another building, from one search to the next
 _DRIFT = 0.02  # share of the way driven, by which a hint widens
 
 Submit = Callable[[Search], "Future[tuple[Belief, float]]"]
@@ -71,7 +72,7 @@ class Relocalizer:
             region = tuple(limit - self.prior.origin[k % 2] for k, limit in enumerate(settings.search_region))
             rivals = tuple(place.T_map_base for place in self.hypotheses)
             planar, level = scan.flat or self.prior.flat, scan.T_odom_base is not None
-            foreign = self.belief.foreign if self.belief else 0.0
+            foreign = _FADING * self.belief.foreign if self.belief else 0.0
             search = Search(self.prior, self._trail.query(), planar, level, self.hint, rivals, region, foreign)
             self._pending = self._submit(search), se3.invert(T)
         if self._pending is None or not self._pending[0].done():

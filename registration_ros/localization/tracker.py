@@ -10,6 +10,7 @@ import numpy as np
 from registration_ros.config.settings import Settings
 from registration_ros.fitting.field import TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
+from registration_ros.fitting.observability import YAW
 from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, SENSOR, TIME, noise_bin
 from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
 from registration_ros.fitting.window import Window
@@ -24,6 +25,7 @@ from registration_ros.localization.scan import Scan
 CERTAIN = 7.0  # log odds: a thousand to one
 LEARNING = 0.1  # the share of a running mean that one scan makes up
 _LOOK_EVERY = 0.5  # seconds
+_SWEEP = 0.1  # seconds that a cloud with no point times may have taken
 _SAG = 0.85  # of the usual share on the map
 _NARROW = 0.72  # length of the mean ray, which is 0.64 over a half turn
 _MEDIAN_ERROR = 0.55  # deviations
@@ -112,6 +114,7 @@ class Tracker:
         """The local fit stands unless there is cause to look around: among the predictors, the poses near them, and
         no fit at all."""
         guess, suspect = match.guess, self._is_suspect(match, scan)
+        suspect |= guess.source == SCANS and match.evidence.share < 1 / 2 and match.evidence.on < 2 * CERTAIN
         if suspect or match.evidence.fit.weak or self._credit or scan.stamp_ns - self._looked_ns > _LOOK_EVERY * 1e9:
             gyros = {False, scan.turned is not None}
             others = [wheels, *(self.motion.by_momentum(scan, guess.prior.planar, gyro) for gyro in gyros)]
@@ -136,12 +139,13 @@ class Tracker:
 
     def _judge(self, matcher: Matcher, match: Match, scan: Scan, periods: float) -> Step:
         world, evidence = self.world, match.evidence
-        surprise = self._continuity.surprise(matcher.points, evidence, periods)
+        motion, untimed = se3.between(self.motion.T_map_base, match.T_map_base), not matcher.points[-1, TIME]
+        skew = untimed and _SWEEP * abs(motion[YAW]) / match.guess.seconds
+        surprise = self._continuity.surprise(matcher.points, evidence, periods, skew)
         if self._looked_ns == scan.stamp_ns:
             surprise -= matcher.log_prior(match.T_map_base, False)
         if evidence.share < 1 / 2 and not world.growing:  # a truck hides the map, but only a wrong pose sees through it
             surprise += 2 * max(traced(world.surface, world.walls, matcher.points, evidence).beyond - evidence.on, 0)
-        motion = se3.between(self.motion.T_map_base, match.T_map_base)
         return Step(scan, match.guess, evidence, motion, surprise if math.isfinite(sum(motion.tolist())) else math.inf)
 
     def _accept(self, step: Step, matcher: Matcher, wheels: Prediction | None) -> None:
@@ -160,6 +164,7 @@ class Tracker:
         self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
         self._share += LEARNING * (step.evidence.share - self._share)
         self._map_error = max(step.evidence.map_error, self._map_error * (1 - LEARNING))
+        beyond *= step.evidence.share**2  # a poor fit says little of the walls
         self._depth = min(max(self._depth + LEARNING * beyond * size, 0.0), max(self.world.thickness - size, 0.0) / 2)
         self.deviation = self.uncertainty()[1]
 
@@ -169,7 +174,7 @@ class Tracker:
 
     def uncertainty(self, along: float = 0.0, across: float = 0.0, turn: float = 0.0) -> tuple[np.ndarray, float]:
         """The covariance in the map's axes, and the deviation; with these variances added in the base frame."""
-        shift = 0.0 if self.world.growing else self._map_error / 2  # a fit averages some of it out
+        shift = 0.0 if self.world.growing else self._map_error
         more = shift + along, shift + across, shift, 0.0, 0.0, turn
         return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias, more)
 
