@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from registration_ros.cli.bag_options import add_overwrite_option
 from registration_ros.errors import InputError
 
 Run = Callable[[argparse.Namespace], int]
@@ -77,24 +78,26 @@ def play(parser: argparse.ArgumentParser) -> Run:
 def demo(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--picture", type=Path, metavar="FILE", help="draw the drive and its error, as PNG")
     parser.add_argument("--rate", type=_rate, default=1.0, metavar="R", help="times real time")
+    add_overwrite_option(parser)
 
     def run(args: argparse.Namespace) -> int:
         _need_ros()
         from registration_ros.demo.drive import KIDNAP_SECONDS, run_demo
-        from registration_ros.io.atomic import prepare_folder
+        from registration_ros.io.outputs import Outputs
 
-        if args.picture:
-            prepare_folder(args.picture.parent)
-        outcome = run_demo(args.rate, lambda line: print(line, flush=True))
+        with Outputs("demo", [], args.overwrite) as outputs:
+            picture = outputs.file(args.picture) if args.picture else None
+            outcome = run_demo(args.rate, lambda line: print(line, flush=True))
+            if picture:
+                from registration_ros.demo.picture import draw
+
+                draw(outcome, picture)
         result = outcome.score
         print(f"\n{len(outcome.trajectory)} trusted poses from {outcome.drive.scans} scans, {result.wrong} wrong")
         print(f"error against truth: {100 * result.rmse:.1f} cm RMS, {100 * result.worst:.1f} cm at worst")
         if outcome.found_again is not None:
             print(f"found again {outcome.found_again - KIDNAP_SECONDS:.1f} s after the kidnapping")
         if args.picture:
-            from registration_ros.demo.picture import draw
-
-            draw(outcome, args.picture)
             print(f"wrote {args.picture}")
         if result.wrong or outcome.found_again is None:
             print(f"the demo did not succeed; the node's log follows\n{outcome.log}", file=sys.stderr)

@@ -73,3 +73,9 @@ def test_the_demo(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "lost" in printed.split("carried")[1] and ", 0 wrong" in printed and "found again" in printed
     assert Image.open(tmp_path / "demo.png").size == (900, 360)
+
+
+def test_the_demo_replaces_no_file_of_the_users(tmp_path, capsys):
+    (tmp_path / "mine.png").write_text("mine")
+    assert main(["demo", "--picture", str(tmp_path / "mine.png")]) == 2
+    assert "--overwrite" in capsys.readouterr().err and (tmp_path / "mine.png").read_text() == "mine"
