@@ -10,8 +10,15 @@ import pytest
 from flawed_bags import Recorded, later, off
 
 from registration_ros.cli.main import main
+from registration_ros.config.settings import Settings
 from registration_ros.geometry import se3
+from registration_ros.io.bag import Bag
 from registration_ros.io.cloud_files import write_cloud
+from registration_ros.replay.commissioning.hand_eye import solve
+from registration_ros.replay.commissioning.spans import Spans
+from registration_ros.replay.commissioning.streams import read_streams
+from registration_ros.replay.commissioning.tracks import Adjustment, follow
+from registration_ros.replay.driver import Replay
 from registration_ros.simulation.sensors import lidar, scanner
 
 FRONT = replace(scanner(), mount=(0.6, 0.4, 0.3, 0.0, 0.0, math.pi / 4))
@@ -141,3 +148,15 @@ def test_the_halves_of_a_real_log_agree(shared, calibrate):
         )
     apart = abs(first["time_offset"] - second["time_offset"])
     assert apart < first["time_offset_uncertainty"] + second["time_offset_uncertainty"] < 0.06
+
+
+def test_a_real_log_gives_one_answer_wherever_tf_and_the_stamps_begin(shared):
+    with Bag(shared / "data/recordings/intel/bag") as bag:
+        replay = Replay(bag, Settings(), duration=300)
+        (stream,) = read_streams(replay).sensors
+        first, second = (
+            solve(Spans(follow(replay, stream, adjustment, lambda items, _: items)))
+            for adjustment in (Adjustment(), Adjustment(se3.from_xyz_rpy([0.16, 0, 0, 0, 0, 0]), -0.2))
+        )
+    assert np.all(np.abs(first.values - second.values) < first.uncertainty + second.uncertainty)
+    assert first.uncertainty[0] < 0.02 and first.uncertainty[6] < 0.05

@@ -116,7 +116,8 @@ def _skips(sensor: Stream, track: Track, streams: Streams, tracks: list[Track]) 
 
 
 def _scene(sensor: Stream, track: Track) -> Iterator[Finding]:
-    if len(breaks := track.seconds[1:][np.diff(track.pieces) != 0]):
+    breaks = track.seconds[1:][np.diff(track.pieces) != 0]
+    if len(breaks := breaks[np.diff(breaks, prepend=-np.inf) > 2 * _STOP]):
         when = f"{_times(len(breaks))}, first at {breaks[0] - sensor.lead:.1f} s"
         cause = "as when the scene changes at once, the odometry leaps, or the vehicle is carried"
         yield Finding(False, f"a scan of {sensor.name} does not follow on from the last ones {when}, {cause}")

@@ -19,13 +19,15 @@ from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.odometry import Odometry
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.localization.tracker import Step
+from registration_ros.localization.tracker import Step, Tracker
 from registration_ros.replay.commissioning.floor import floor_under
 from registration_ros.replay.commissioning.streams import Stream
 from registration_ros.replay.driver import Replay
 
 Progress = Callable[[Iterable[tuple[Estimate, float]], int], Iterable[tuple[Estimate, float]]]
 _FLOOR_EVERY = 0.15  # metres between two looks at the floor
+_MEASURING = {"planar": False, "remove_ground": False, "max_deviation": 10.0}
+_DOUBT = np.array([0.03] * 3 + [0.015] * 3) ** 2  # metres and radians: wide beside what a scan fixes
 _SKIPPED = "skipped: "
 
 
@@ -69,13 +71,20 @@ class Track(NamedTuple):
         return self.T_base_tf is not None and min(len(self.seconds), len(self.wheels)) > 1
 
 
+def _loosen(tracker: Tracker) -> None:
+    """Let the next scan alone decide. A pose that leans on the wheels would confirm any mount and any stamp."""
+    covariance = tracker.motion.covariance.copy()
+    covariance[:6, :6] += np.diag(_DOUBT)
+    tracker.motion = tracker.motion._replace(covariance=covariance)
+
+
 class _OneSensor(Localizer):
     """The localizer, shown one sensor only, and kept from correcting what is to be measured."""
 
     def __init__(
         self, settings: Settings, prior: PriorMap | None, stream: Stream, adjustment: Adjustment, zero_ns: int
     ) -> None:
-        super().__init__(settings.updated({"planar": False, "remove_ground": False}), prior, self_calibrating=False)
+        super().__init__(settings.updated(_MEASURING), prior, self_calibrating=False)
         self.stream, self.adjustment, self.zero_ns = stream, adjustment, zero_ns
         self.T_base_tf: np.ndarray | None = None
         self.flat = self.timed = False
@@ -131,6 +140,8 @@ class _OneSensor(Localizer):
             self._floor_at = T[:3, 3]
             if floor := floor_under(deskewed(scan.points, step.fit.velocity).T):
                 self.floor_rows.extend((seconds, *floor))
+        if not weak:
+            _loosen(odometer.tracker)
         frame: object = odometer.tracker
         if self.prior is not None and estimate.T_map_base is not None:
             T, weak, frame = estimate.T_map_base, estimate.state is State.DEGRADED, self.prior
@@ -148,6 +159,8 @@ def follow(
     skipping = False
     for estimate, _ in progress(replay.run(localizer), len(stream.stamps)):
         seconds, before, skipping = (estimate.stamp_ns - zero_ns) / 1e9, skipping, estimate.reason.startswith(_SKIPPED)
+        if prior is None and estimate.state is State.LOST:  # only the motion counts, so the old place is not sought
+            localizer.search_again()
         if skipping and before:
             skips[-1] = skips[-1]._replace(end=seconds, scans=skips[-1].scans + 1)
         elif skipping:
