@@ -18,6 +18,7 @@ from registration_ros.replay.commissioning.spans import Spans
 from registration_ros.replay.commissioning.streams import Gap, Stream, Streams
 from registration_ros.replay.commissioning.tracks import Progress, Track
 from registration_ros.replay.driver import Replay
+from registration_ros.replay.map_unit import unit_remark
 
 _OUTAGE = 3.0  # seconds without scans; a link that merely loses messages is back sooner
 _STOP = 1.0  # seconds without a usable scan, after which the node says so
@@ -209,7 +210,7 @@ def map_finding(replay: Replay, prior: PriorMap, progress: Progress) -> Finding:
     if first_ns is None:
         what = "no pose is trusted in this map, so the two do not seem to belong together"
         remedy = "if they do, give --initial-pose" if ambiguous else "check the map's site and unit, and the mounts"
-        return Finding(True, f"{what}; {remedy}")
+        return Finding(True, unit_remark(replay, prior) or f"{what}; {remedy}")
     trusted, scans = sum(count for state, count in states.items() if state.trusted), sum(states.values())
     figures = f"{trusted:,} of the {scans:,} scans from the first pose on are trusted"
     figures += f", and {fitness / trusted:.0%} of their points lie on the map"

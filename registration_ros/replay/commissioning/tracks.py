@@ -145,6 +145,8 @@ class _OneSensor(Localizer):
         frame: object = odometer.tracker
         if self.prior is not None and estimate.T_map_base is not None:
             T, weak, frame = estimate.T_map_base, estimate.state is State.DEGRADED, self.prior
+            if not weak and self._follower.tracker is not None:
+                _loosen(self._follower.tracker)
         self._piece, self._pose_source = self._piece + (frame is not self._pose_source), frame
         self.scan_rows.extend((seconds, *se3.to_xyz_quaternion(T), self._piece, weak, step.fit.rmse))
 
