@@ -29,6 +29,7 @@ _WRONG_WAY = math.radians(30)  # no bracket is bent that far: TF is wrong
 _NOTABLE = np.array([0.02] * 3 + [math.radians(0.3)] * 3 + [0.01, 0.03, 0.05, 0.02])
 _CLEAR_MOTION = 0.1  # metres or radians in a span
 _OFTEN = 0.1  # share of the scans
+_ON_MAP = 0.4  # share of the points; another hall of the same build still has a floor and some racks in common
 _BELONGS = 0.5  # share of the scans with a trusted pose, from the first one on
 
 
@@ -214,6 +215,9 @@ def map_finding(replay: Replay, prior: PriorMap, progress: Progress) -> Finding:
     trusted, scans = sum(count for state, count in states.items() if state.trusted), sum(states.values())
     figures = f"{trusted:,} of the {scans:,} scans from the first pose on are trusted"
     figures += f", and {fitness / trusted:.0%} of their points lie on the map"
+    if fitness < _ON_MAP * trusted:
+        remedy = "it is another site's, or so out of date that it needs `map --update`"
+        return Finding(True, f"the bag and this map do not seem to belong together: {figures}; {remedy}")
     if trusted < _BELONGS * scans:
         return Finding(True, f"the bag fits this map only in part: {figures}; `localize` shows where")
     return Finding(False, f"The bag and the map belong together: {figures}.")
