@@ -147,9 +147,7 @@ def _bag(bag: Bag, settings: Settings, replay_of: Callable[[Bag, Settings], Repl
         return Inspection([*_contents(survey), *_conclusion([Finding(True, str(error))])], True)
     prior = load_map(settings.map_path, replay.settings) if settings.map_path else None
     streams, closing = read_streams(replay), [_ready(replay)]
-    findings = list(clock_steps(streams)) or [
-        Finding(True, text) for text in _obstacles(replay.survey, replay.settings)
-    ]
+    findings = [*(Finding(True, text) for text in _obstacles(replay.survey, replay.settings)), *clock_steps(streams)]
     if not findings:  # or else the scans cannot be held against the wheels
         findings += drive_findings(streams, [follow(replay, one, Adjustment(), progress) for one in streams.sensors])
         findings += [Finding(False, text) for name, text in replay.faults.items() if name == "bad_transform"]
