@@ -16,7 +16,8 @@ from registration_ros.localization.tracker import CERTAIN
 CLICK, CONTINUITY = 2 * CERTAIN - 2, 3 * CERTAIN  # the log odds for a pose that an operator gave, or that was tracked
 _THIS_SITE = CERTAIN + 4  # the log odds that the map is of this building, and not of its twin
 _RESTOCKED = 3.0  # goods on the map for each region off it, that even another stock may have
-_UNKNOWN = 0.1  # what a region in unmapped space counts against a place
+_GUTTED = 0.65  # regions off the map for each on it, past what any change of stock leaves
+_UNKNOWN = 0.1  # what a region counts against a place if it is unmapped, or off the map past that
 _PLAUSIBLE = 0.35  # share on the map
 _ABOVE_TRAFFIC = 2.7  # metres
 _STOREY = 2.0  # metres
@@ -85,12 +86,10 @@ def believe(
     if leader.share < _PLAUSIBLE or priors[best] < 0:
         return Belief([], foreign=foreign)
     # The best place in a twin hall still wins. That hall is told from this one, restocked, only by what the building
-    # has against the place; goods that fit far better than restocked ones speak for it, and so does a site that does
-    # not resemble itself.
-    against = _contradictions(prior, query, leader)
-    goods = max(leader.totals[ON_GOODS] - _RESTOCKED * leader.off, 0.0) - _UNKNOWN * max(leader.off - leader.on, 0.0)
-    unique = max(lead - leader.on / 2, 0.0)
-    here = _THIS_SITE + goods + unique + priors[best] - max(against, foreign)
+    # has against the place. Goods that fit far better than restocked ones speak for it, and far worse against it.
+    against, fitting = _contradictions(prior, query, leader), leader.totals[ON_GOODS] - _RESTOCKED * leader.off
+    goods = max(fitting, 0.0) - _UNKNOWN * max(leader.off - leader.on * _GUTTED, 0.0)
+    here = _THIS_SITE + goods + priors[best] - max(against, foreign)
     if here < CERTAIN:
         return Belief([], foreign=max(foreign, against * (lead > CERTAIN / 2)))
     places = [leader, *(found[k] for k in np.argsort(odds[best]) if odds[best, k] < CERTAIN and priors[k] >= 0)]
