@@ -65,7 +65,9 @@ class Settings(SettingsGroup):
     map_resolution: float = setting(
         0.0, "Spacing of the map's surface patches, in metres. 0: derived.", (0.0, 10.0), live=False
     )
-    max_points: int = setting(2000, "Most points of a scan fitted to a prior map; thrice that without.", (200, 100_000))
+    max_points: int = setting(
+        1500, "Most points fitted to a prior map; four times that to a local one.", (200, 100_000)
+    )
     deskew: bool = setting(True, "Undo the motion during a sweep, where points carry times.")
     exclusion_boxes: tuple[str, ...] = setting(
         (),

@@ -44,7 +44,8 @@ class Calibration:
     @property
     def stamp_offset_ns(self) -> int:
         """What to add to a pose's stamp. Either clock may be the wrong one, unless scans come before their time."""
-        return self.offset_ns if self.offset_ns < 0 < self.offset_ns / 2 + min(self.leads_ns, default=0) else 0
+        ahead = self.offset_ns < 0 and min(self.leads_ns, default=0) > -self.offset_ns / 2
+        return self.offset_ns if ahead else 0
 
     def doubt(self, speed: float, turn_rate: float) -> tuple[float, float, float]:
         """The variances that a pose gains from the timing and the mount: along, across, and in heading."""
@@ -65,7 +66,8 @@ class Calibration:
         self._scatter, self._last_miss = self._scatter - LEARNING / 2 * (miss * self._last_miss + self._scatter), miss
         if found := self._direction.add(seen, rolled):
             self._turn(found, scan.points[np.abs(scan.points[:, TIME]).argmin(), SENSOR:RANGE].astype(float))
-        if shift := self._clock.add(seen, rolled, (scan.stamp_ns - before.stamp_ns) / 1e9, self.offset_ns / 1e9):
+        seconds, lead = (scan.stamp_ns - before.stamp_ns) / 1e9, min(self.leads_ns, default=0) / 1e9
+        if shift := self._clock.add(seen, rolled, seconds, self.offset_ns / 1e9, lead):
             self.offset_ns, self.changes = self.offset_ns + round(shift * 1e9), self.changes + 1
             late = f"{abs(self.offset_ns) / 1e9:.3f} s {'later' if self.offset_ns < 0 else 'earlier'}"
             remedy = "that is allowed for. Check how the two drivers stamp their messages"
@@ -159,8 +161,8 @@ class _Clock:
     def interrupt(self) -> None:
         self._steps, self._seconds = [], 0.0
 
-    def add(self, seen: list[float], rolled: list[float], seconds: float, offset: float) -> float:
-        """By how much the offset in use should change."""
+    def add(self, seen: list[float], rolled: list[float], seconds: float, offset: float, lead: float) -> float:
+        """By how much the offset in use should change. Scans that `lead` the odometry bear out a late stamp."""
         if seen[X] * rolled[X] < -(_LEAST_OFFSET**2):
             self.interrupt()
         self._steps.append((seen[X], seen[YAW], rolled[X], rolled[YAW], seconds))
@@ -171,7 +173,7 @@ class _Clock:
             return 0.0
         estimate, error = _fit_clock(np.array(self._steps), offset, self._sums, self._variances)
         self._steps, self._seconds = self._steps[-2:], 0.0
-        found = bool(offset) or abs(estimate) > _LEAST_OFFSET + _SIGMAS * error
+        found = bool(offset) or abs(estimate) > _LEAST_OFFSET + (2 if lead > -estimate / 2 > 0 else _SIGMAS) * error
         self.doubt = math.hypot(estimate - offset, error) * (found or abs(estimate) > 2 * error)
         if not found or abs(estimate - offset) < error + _LEAST_OFFSET * LEARNING:
             return 0.0

@@ -170,7 +170,7 @@ class Tracker:
 
     def _sample(self, scan: Scan) -> np.ndarray:
         """A local map is rough and has holes, so it takes more points to fit it as well."""
-        return scan.points[: self.settings.max_points * (1 + 2 * self.world.growing)]
+        return scan.points[: self.settings.max_points * (1 + 3 * self.world.growing)]
 
     def uncertainty(self, along: float = 0.0, across: float = 0.0, turn: float = 0.0) -> tuple[np.ndarray, float]:
         """The covariance in the map's axes, and the deviation; with these variances added in the base frame."""
