@@ -89,7 +89,7 @@ def _paint(scores: np.ndarray, patches: np.ndarray, T: np.ndarray, cell: float) 
 
 @kernel
 def _upright(points: np.ndarray, T: np.ndarray, cell: float, flat: bool) -> np.ndarray:
-    slots = whole(1) << int(math.log2(TILE * len(points) + 1))
+    slots = whole(1) << int(np.log2(TILE * len(points) + 1))
     low, high, taken = (
         np.full(slots, np.inf, np.float32),
         np.full(slots, -np.inf, np.float32),

@@ -15,7 +15,7 @@ from registration_ros.fitting.likelihood import Evidence
 from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.geometry.cells import voxel_hash
 from registration_ros.geometry.surface import Surface
-from registration_ros.jit import kernel, single
+from registration_ros.jit import inner, kernel, single
 
 _MEMORY = 1.5  # seconds for which something off the map is remembered
 _SLOTS, _DIRECTIONS = 1 << 14, 16  # of the two hash tables; cells of the view to a radian
@@ -74,7 +74,7 @@ def _excess(count: float, expected: float) -> float:
     return count * math.log(count / expected) - count + expected if count > expected else 0.0
 
 
-@kernel
+@inner
 def _view(placed: np.ndarray, x: float, y: float, z: float) -> tuple[np.ndarray, np.ndarray]:
     """The direction's cell and the range of each column, as seen from x, y, z."""
     cells, ranges = np.empty(placed.shape[1], np.uint32), np.empty(placed.shape[1], np.float32)

@@ -73,7 +73,7 @@ class Relocalizer:
             rivals = tuple(place.T_map_base for place in self.hypotheses)
             planar, level = scan.flat or self.prior.flat, scan.T_odom_base is not None
             foreign = _FADING * self.belief.foreign if self.belief else 0.0
-            search = Search(self.prior, self._trail.query(), planar, level, self.hint, rivals, region, foreign)
+            search = Search(self.prior, self._trail.query(), planar, level, self.hint, rivals, region, foreign, scan.up)
             self._pending = self._submit(search), se3.invert(T)
         if self._pending is None or not self._pending[0].done():
             return None

@@ -38,6 +38,7 @@ class Search:
     rivals: tuple[np.ndarray, ...] = ()  # the places that fitted last time
     region: tuple[float, ...] = ()  # xmin, ymin, xmax, ymax
     foreign: float = 0.0  # the last belief's
+    up: np.ndarray | None = None  # in the base frame, by an IMU
 
     def run(self) -> tuple[Belief, float]:
         """And the seconds that it took."""
@@ -49,6 +50,9 @@ class Search:
         """The distinct places that the proposers lead to, the likeliest first."""
         prior, hint = self.prior, self.hint
         guesses = [*self.rivals, *self._screened(self._on_floors(np.eye(4), prior.floors), _FINALISTS)]
+        if self.up is not None and not self.planar and self.up[2] < math.cos(2 / TILE):  # as a hand-held sensor
+            tilt = se3.from_xyz_rpy([0, 0, 0, math.atan2(self.up[1], self.up[2]), -math.asin(self.up[0]), 0])
+            guesses += self._screened(self._on_floors(tilt, prior.floors), _FINALISTS)
         if self.region:  # the best place in a wrong region still wins, unless the others are heard too
             centre, half = (
                 np.add(self.region[:2], self.region[2:]) / 2,

@@ -1,6 +1,8 @@
 """Nothing grows with the length of a shift."""
 
 import gc
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -57,3 +59,19 @@ def test_a_local_map_forgets_what_is_far_behind():
         assert (local.surface.nearest(ground[::50, :3] + (metres, 0, 0)) >= 0).all()
     assert max(sizes[160:]) <= max(sizes[:160])
     assert (local.surface.nearest(ground[::50, :3]) == -1).all()
+
+
+def test_warming_up_leaves_no_kernel_to_compile_in_the_middle_of_a_drive():
+    script = """
+import sys
+from registration_ros.localization.warm_up import warm_up
+warm_up()
+for name, module in list(sys.modules.items()):
+    if name.startswith(("registration_ros.localization", "registration_ros.fitting")):
+        for kernel in vars(module).values():
+            cached = "Disposable" in type(getattr(kernel, "_cache", None)).__name__
+            if cached and kernel.__module__ == name and not kernel.signatures:
+                print(name, kernel.__name__)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout == ""
