@@ -21,10 +21,10 @@ from registration_ros.io.bag import Bag
 from registration_ros.io.maps import load_map
 from registration_ros.io.text_table import read_numbers
 from registration_ros.localization.estimate import Estimate, State
-from registration_ros.localization.follower import PATIENCE, PATIENCE_SCANS
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.warm_up import warm_up
 from registration_ros.replay.driver import Replay
+from registration_ros.replay.stops import find_stops, stretch_of, timeline_of
 from registration_ros.simulation import scoring
 
 
@@ -54,7 +54,9 @@ def replayed(folder: Path) -> dict[str, Cell]:
             estimates.append(estimate._replace(points=None))
             ms.append(took)
         pace = (bag.end_ns - bag.start_ns) / 1e9 / (time.perf_counter() - began)
-    truth, stops = read_numbers(folder / "truth.tum"), _stops(estimates)
+        timeline = timeline_of(np.array([one.stamp_ns / 1e9 for one in estimates]), stretch_of(replay))
+    marks = np.array([(one.state.trusted, one.state is State.WAITING) for one in estimates], bool).reshape(-1, 2)
+    truth, stops = read_numbers(folder / "truth.tum"), len(find_stops(timeline, *marks.T))
     legs = np.linalg.norm(np.diff(truth[:, 1:4], axis=0), axis=1)
     kilometres = legs[np.diff(np.searchsorted(facts.get("jumps", []), truth[:, 0])) == 0].sum() / 1000  # not carried
     row: dict[str, Cell] = {"recording": folder.name if prior else f"{folder.name}, no map", "km": float(kilometres)}
@@ -66,19 +68,6 @@ def replayed(folder: Path) -> dict[str, Cell]:
     }
     row |= _errors(trusted, truth, facts, prior is None)
     return row | {"median ms": float(np.median(ms)), "times real time": round(pace), "faults": " ".join(replay.faults)}
-
-
-def _stops(estimates: list[Estimate]) -> int:
-    stops, last_ns, poseless = 0, None, 0
-    for one in estimates:
-        poseless = 0 if one.state.trusted else poseless + 1
-        if one.state.trusted:
-            last_ns = one.stamp_ns
-        elif last_ns is not None:
-            late = poseless >= PATIENCE_SCANS and one.stamp_ns - last_ns > PATIENCE * 1e9
-            if late or one.state is not State.WAITING:
-                stops, last_ns = stops + 1, None
-    return stops
 
 
 def _errors(trusted: list[Estimate], truth: np.ndarray, facts: dict[str, float], align: bool) -> dict[str, Cell]:

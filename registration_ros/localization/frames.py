@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -127,11 +127,15 @@ class FrameHistory:
         return self._paths[target, source]
 
     def _lineage(self, frame: str) -> list[str]:
-        frames = {frame: None}
-        while frame in self._edges and self._edges[frame].parent not in frames:  # a faulty tree may hold a cycle
-            frame = self._edges[frame].parent
-            frames[frame] = None
-        return list(frames)
+        return lineage(frame, lambda child: self._edges[child].parent if child in self._edges else None)
+
+
+def lineage(frame: str, parent_of: Callable[[str], str | None]) -> list[str]:
+    """From the frame itself up to the root."""
+    frames = {frame: None}
+    while (parent := parent_of(frame)) and parent not in frames:  # a faulty tree may hold a cycle
+        frame, frames[parent] = parent, None
+    return list(frames)
 
 
 @kernel

@@ -24,7 +24,7 @@ from registration_ros.localization.odometry import PATIENCE_NS, Odometry
 from registration_ros.localization.scan import Sweep, time_range
 
 _NO_BOXES = np.zeros((0, 18))
-_SILENCE_NS = 10**9
+SILENCE_NS, SILENCE_PERIODS = 10**9, 3  # without a cloud, after both of which the state says so
 _MOST_HELD = 200
 _STIRRED = 0.02  # metres or radians
 Source = tuple[str, str]  # a topic, and a frame, since sensors may share a topic
@@ -135,7 +135,7 @@ class Intake:
         if self._heard or self._heard_ns is None or now_ns < self._heard_ns:
             self._heard_ns, self._heard = now_ns, False
             self._faults.clear("no_clouds")
-        if now_ns - self._heard_ns < max(_SILENCE_NS, 3 * min(self.period_ns, _SILENCE_NS)):
+        if now_ns - self._heard_ns < max(SILENCE_NS, SILENCE_PERIODS * min(self.period_ns, SILENCE_NS)):
             return ""
         topics = ", ".join(self._settings.cloud_topics + self._settings.scan_topics) or "points"
         return self._faults.hold("no_clouds", f"no clouds arrive on {topics}; start the driver, or remap the topic")

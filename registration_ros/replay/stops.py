@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
+from registration_ros.localization.follower import PATIENCE, PATIENCE_SCANS
+from registration_ros.localization.intake import SILENCE_NS, SILENCE_PERIODS
 from registration_ros.replay.driver import Replay
 
-_DOUBT_SECONDS, _DOUBT_SCANS = 0.5, 3  # scans that give no pose are borne until both are reached
-_SILENCE_SECONDS, _SILENCE_PERIODS = 1.0, 3  # as long as the node waits for a scan
+_SILENCE_SECONDS = SILENCE_NS / 1e9
 
 
 class Stretch(NamedTuple):
@@ -54,7 +55,7 @@ def timeline_of(stamps: np.ndarray, stretch: Stretch) -> Timeline:
     steps = np.diff(median_filter(stamps, 5, mode="nearest"))  # which changes only stamps that are out of order
     period = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
     steps[(steps < 0) | (steps > stretch.length + period)] = period
-    silence = max(_SILENCE_SECONDS, _SILENCE_PERIODS * min(period, _SILENCE_SECONDS))
+    silence = max(_SILENCE_SECONDS, SILENCE_PERIODS * min(period, _SILENCE_SECONDS))
     before, after = (gap if gap > silence else 0.0 for gap in (stretch.before, stretch.after))
     seconds = before + np.append(0.0, np.cumsum(steps))
     return Timeline(seconds, float(seconds[-1] + after), silence)
@@ -68,7 +69,7 @@ def find_stops(timeline: Timeline, trusted: np.ndarray, waiting: np.ndarray) -> 
     suspect, stops = (following - poses > 1) | silent[poses], []
     for last, after in zip(poses[suspect].tolist(), following[suspect].tolist(), strict=True):
         for scan in range(last + 1, after + 1):
-            overdue = scan - last >= _DOUBT_SCANS and seconds[scan] - seconds[last] > _DOUBT_SECONDS
+            overdue = scan - last >= PATIENCE_SCANS and seconds[scan] - seconds[last] > PATIENCE
             if silent[scan - 1] or (scan < after and (overdue or not waiting[scan])):
                 stops.append(Stop(seconds[last], seconds[after], last, None if silent[scan - 1] else scan))
                 break

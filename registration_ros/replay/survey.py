@@ -18,6 +18,7 @@ from registration_ros.io.decode import (
 )
 from registration_ros.io.storage.base import END, Topic
 from registration_ros.io.wire import Raw
+from registration_ros.localization.frames import lineage
 from registration_ros.localization.messages import Transform
 
 CLOUD, SCAN, ODOMETRY = "sensor_msgs/msg/PointCloud2", "sensor_msgs/msg/LaserScan", "nav_msgs/msg/Odometry"
@@ -106,11 +107,7 @@ class Survey:
         return {edge.child: edge.parent for edge in (*self.statics.values(), *(e for e, _ in self.moving.values()))}
 
     def ancestors(self, frame: str) -> list[str]:
-        """From the frame itself up to the root."""
-        chain, parents = [frame], self.parents()
-        while chain[-1] in parents and parents[chain[-1]] not in chain:
-            chain.append(parents[chain[-1]])
-        return chain
+        return lineage(frame, self.parents().get)
 
     def linked(self, one: str, other: str) -> bool:
         return not set(self.ancestors(one)).isdisjoint(self.ancestors(other))
