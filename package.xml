@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>registration_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>LiDAR and depth localization for ROS 2, and the point cloud registration behind it.</description>
   <maintainer email="maintainers@example.com">registration_ros maintainers</maintainer>
   <license>Apache-2.0</license>
