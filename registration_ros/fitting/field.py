@@ -19,6 +19,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.jit import cgutils, extending, inner, kernel, types, whole
 
 TILE = 16  # cells along the square of positions that one pass scores
+_ASKEW = 0.03  # radians: no 2D scanner is mounted quite level
 PEAK = 127  # the score of a point on a surface
 MOST_POINTS = 400  # so that a sum fits in 16 bits
 _BLUR = 1.7  # cells from a surface, where the score has fallen to nothing. It begins to fall a cell sooner
@@ -53,7 +54,8 @@ class Field(NamedTuple):
     def upright(self, points: np.ndarray, T_map_base: np.ndarray) -> np.ndarray:
         """The rows of the points that stand over one another, one for each cell: floors fit wherever the base is."""
         turn = se3.compose(se3.invert(self.T_map_grid), T_map_base)
-        return _upright(points, turn, self.cell, len(self.scores) == 1 or not np.ptp(points[:TILE, 2]))
+        x, y, z = np.ptp(points[: TILE**2, :3], axis=0).tolist()
+        return _upright(points, turn, self.cell, len(self.scores) == 1 or z < _ASKEW * math.hypot(x, y))
 
     def window(self, points: np.ndarray, T_map_base: np.ndarray, turns: np.ndarray, tiles: int) -> np.ndarray:
         """The summed score by turn, y and x, over `tiles` each way. The middle entry is the given position."""

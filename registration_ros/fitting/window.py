@@ -37,7 +37,8 @@ class Window(NamedTuple):
         cls, field: Field, scan: np.ndarray, T: np.ndarray, velocity: np.ndarray, metres: float, radians: float
     ) -> Window:
         """Of N x 8 points with that velocity taken out, at least so far each way from the pose T."""
-        points, lever = np.ascontiguousarray(deskewed(scan, velocity).T), float(scan[:, RANGE].mean())
+        points = np.ascontiguousarray(deskewed(scan, velocity).T)
+        lever = float(scan[:, RANGE].mean() or np.linalg.norm(points, axis=1).mean())  # a cloud may have no viewpoint
         points = points[field.upright(points, T)[: MOST_POINTS // 2]]
         tiles = min(max(math.ceil(2 * metres / (TILE * field.cell)), 1), _MOST_TILES)
         step = min(field.cell / lever, 2 * _LEAST_TURN / TILE)

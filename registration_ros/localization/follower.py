@@ -48,7 +48,7 @@ class Follower:
         self.keeps_odometer = prior is None
         self.hint: Hint | None = None  # for the next scan, in the map frame
         self._moving: Motion | None = None  # of the last odometer
-        self._surprise = 0.0  # of the last scan, to the tracker
+        self._last_ns, self._surprise = 0, 0.0  # of the last scan; its surprise to the tracker
         self.tilt = 0.0  # of the last place that was found
         self.overruled: Hint | None = None  # by the last place that was found
         self._home: Odometer | None = None  # with no prior map: the odometer whose frame is the map's
@@ -65,13 +65,15 @@ class Follower:
 
     def step(self, scan: Scan, periods: float) -> State:
         """`waiting` for a scan in doubt, and otherwise whether the pose is `tracking`, just `lost`, or sought."""
+        unseen = periods > PATIENCE_SCANS and scan.stamp_ns - self._last_ns > _UNSEEN * 1e9
+        self._last_ns = scan.stamp_ns
         self._carry(scan, periods)
         if self.tracker is not None:
-            if self._track(self.tracker, scan, periods):
+            if self._track(self.tracker, scan, periods, unseen and self.prior is not None):
                 return State.TRACKING
         elif self.prior is None and self._home is None:
             return self._begin(scan)
-        return self._search(scan)
+        return self._search(scan, unseen)
 
     def _carry(self, scan: Scan, periods: float) -> None:
         """A scan that does not go on from the last ones begins a new odometer."""
@@ -96,8 +98,7 @@ class Follower:
         self.tracker, self.carried = self._home.tracker, self._home.tracker.last
         return State.TRACKING
 
-    def _track(self, tracker: Tracker, scan: Scan, periods: float) -> bool:
-        unseen = self.prior is not None and periods > PATIENCE_SCANS and tracker.motion.seconds_to(scan) > _UNSEEN
+    def _track(self, tracker: Tracker, scan: Scan, periods: float, unseen: bool) -> bool:
         if self._home is not None:
             step, tracker = self._home.step(scan, periods), self._home.tracker
         else:
@@ -151,7 +152,7 @@ class Follower:
             spread = 2 * prior.surface.size + (deviation if math.isfinite(deviation) else 0.0)
             self.relocalizer.suggest(Hint(step.fit.T_target_source, max(odds, 0.0), spread))
 
-    def _search(self, scan: Scan) -> State:
+    def _search(self, scan: Scan, unseen: bool) -> State:
         if self.relocalizer is None:
             assert self.prior is not None
             self.relocalizer = Relocalizer(self.prior, self._submit)
@@ -160,7 +161,7 @@ class Follower:
             relocalizer.suggest(self.hint._replace(T_map_base=shifted(self.hint.T_map_base, -self.origin)))
             self.hint = None
         carried = self._odometer_step(scan)
-        found, belief = relocalizer.step(carried, self.settings), relocalizer.belief
+        found, belief = relocalizer.step(carried, self.settings, unseen), relocalizer.belief
         if trusted is not None and self.doubt is not None:
             # A better place ends trust at once, and so do two scans that agree with each other and not at all with
             # the past. Otherwise the scans have a little time to explain themselves.

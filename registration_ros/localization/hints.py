@@ -34,6 +34,10 @@ class Hints:
         self._last, self._answered_ns = T, None
         return True
 
+    def forget(self) -> None:
+        """The last hint will be news again."""
+        self._last = None
+
     def keep(self, hint: Hint | None, T_odom_base: np.ndarray | None = None) -> None:
         self._waiting = hint and (hint, T_odom_base)
 

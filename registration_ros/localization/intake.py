@@ -60,7 +60,7 @@ class Intake:
         self._queue: deque[_Held | Skipped | ClockJump] = deque()
         self._cadences: dict[Source, Cadence] = {}
         self._lead: tuple[Source, int] | None = None  # the sensor that sets the instants, and its last one
-        self._companions: dict[Source, Sweep] = {}
+        self._companions: dict[Source, tuple[int, Sweep]] = {}  # since when each has waited, and its latest
         self._clocks_ns: dict[Source, int] = {}
         self._odometry_seen: dict[Source, tuple[int | None, int]] = {}  # its last stamp, and each sensor's then
         self._latest: dict[Source, Sweep] = {}  # the first of each sensor's latest run of equal clouds
@@ -229,16 +229,15 @@ class Intake:
     def _group(self, sweep: Sweep, source: Source) -> list[Sweep]:
         """One sensor leads, and the others' latest sweeps join its next. If it falls silent, another takes over."""
         instant_ns = sweep.instant_ns
-        if (
-            self._lead
-            and self._lead[0] != source
-            and instant_ns - self._lead[1] < max(PATIENCE_NS // 2, 2.5 * self.period_ns)
-        ):
-            self._companions[source] = sweep
-            return []
+        if self._lead and self._lead[0] != source:
+            # By this sensor's own clock too, since the leader's may be ahead.
+            since_ns = min(self._lead[1], self._companions.get(source, (instant_ns,))[0])
+            if instant_ns - since_ns < max(PATIENCE_NS // 2, 2.5 * self.period_ns):
+                self._companions[source] = since_ns, sweep
+                return []
         self._lead, self.period_ns = (source, instant_ns), self._cadences[source].period_ns
         self._companions.pop(source, None)
-        others = [other for other in self._companions.values() if abs(other.instant_ns - instant_ns) < PATIENCE_NS // 2]
+        others = [one for _, one in self._companions.values() if abs(one.instant_ns - instant_ns) < PATIENCE_NS // 2]
         self._companions.clear()
         return [sweep, *others]
 

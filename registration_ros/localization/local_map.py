@@ -58,7 +58,8 @@ class LocalMap:
             return
         self._keyframes, self._T_map_last = self._keyframes + 1, T_map_base
         rows = np.vstack([scan.points, scan.surplus])
-        points = se3.transform(T_map_base, deskewed(rows[rows[:, RANGE] < _RADIUS * surface.size], velocity).T)
+        near = rows[:, RANGE] < max(_RADIUS * surface.size, 2 * rows[:, RANGE].min())
+        points = se3.transform(T_map_base, deskewed(rows[near], velocity).T)
         points[:, 2] *= not surface.flat
         seen = surface.nearest(points)
         self._last_seen[seen[seen >= 0]] = self._keyframes

@@ -149,13 +149,15 @@ class Localizer:
         if tracker is not None or self.prior is None:
             self._restart()
         odds = odds if odds is not None else 0.0 if saved else CLICK  # a vehicle may be moved while it is off
-        poses = self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
-        self._hints.keep(Hint(T, odds, has_height=bool(T[2, 3])), None if poses is None else poses[0])
+        self._keep(Hint(T, odds, has_height=bool(T[2, 3])), stamp_ns)
 
     def search_again(self) -> None:
         """With no prior map there is nothing to search: a new local map begins, at the trusted pose if there is one."""
-        tracker = self._follower.tracker if self.prior is None else None
-        self._hints.keep(self._last_pose() if tracker else None, tracker.motion.scan.T_odom_base if tracker else None)
+        if self.prior is not None:
+            self._hints.keep(None)
+        elif tracker := self._follower.tracker:
+            self._keep(self._last_pose(), tracker.motion.scan.stamp_ns)
+        self._hints.forget()
         self._restart()
 
     def set_map(self, prior: PriorMap | None) -> None:
@@ -164,6 +166,7 @@ class Localizer:
         tracker = self._follower.tracker
         self._next = Follower(self.settings, prior, self._submit)
         self._next.hint = self._last_pose()
+        self._hints.forget()
         if prior is None or tracker is None or not self._state.trusted or prior.flat != tracker.world.surface.flat:
             self._restart(self._next.hint)
 
@@ -172,6 +175,10 @@ class Localizer:
         self._intake.configure(settings)
         for follower in filter(None, (self._follower, self._next)):
             follower.configure(settings)
+
+    def _keep(self, hint: Hint | None, stamp_ns: int | None) -> None:
+        poses = self._intake.odometry.poses([stamp_ns]) if stamp_ns else None
+        self._hints.keep(hint, None if poses is None else poses[0])
 
     def _enter_next_map(self) -> None:
         assert self._next is not None
@@ -194,6 +201,7 @@ class Localizer:
         for item in self._intake.ready(now_ns, flush):
             if isinstance(item, ClockJump):
                 self._last_ns = self._before_ns = 0
+                self._hints.forget()
                 self._restart(Hint(se3.from_xyz_rpy(self.settings.initial_pose or [0] * 6), 0.0))
                 continue
             self._faults.count_scan()
@@ -208,7 +216,8 @@ class Localizer:
 
     def _skip(self, skipped: Skipped) -> Estimate:
         self._dropped, self._poseless = self._dropped + 1, self._poseless + 1
-        late = not 0 <= skipped.stamp_ns - self._last_ns <= PATIENCE * 1e9
+        elapsed_ns = skipped.stamp_ns - self._last_ns or self._poseless * self._intake.period_ns  # stamps may freeze
+        late = not 0 <= elapsed_ns <= PATIENCE * 1e9
         if (late and self._poseless >= PATIENCE_SCANS) or self._state is State.WAITING:
             self._state, self._reason = State.WAITING, skipped.reason
         return Estimate(skipped.stamp_ns, State.WAITING, f"skipped: {skipped.reason}")

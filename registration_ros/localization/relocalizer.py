@@ -51,17 +51,13 @@ class Relocalizer:
         self.hint, self._hint_is_new, self._due_ns = hint, True, 0
         self.cancel()
 
-    def step(self, step: Step, settings: Settings) -> Found | None:
-        """Takes an odometer's step, which begins the trail anew if it is the odometer's first."""
+    def step(self, step: Step, settings: Settings, unseen: bool) -> Found | None:
+        """Takes an odometer's step. Its first, and one after a while `unseen`, void the trail and any search of it."""
         scan, T = step.scan, step.fit.T_target_source
-        if step.guess is None or not self._stepped:
+        if step.guess is None or unseen or not self._stepped:
             self.cancel()
-            self._trail, self.belief, self._began_ns, self._due_ns = (
-                Trail(self.prior.surface.size),
-                None,
-                scan.stamp_ns,
-                0,
-            )
+            self._trail, self.belief = Trail(self.prior.surface.size), None
+            self._began_ns, self._due_ns = scan.stamp_ns, 0
         if self.hint and not self._hint_is_new:
             spread = self.hint.spread + _DRIFT * float(np.linalg.norm(step.motion[:3]))
             odds = self.hint.odds * (step.guess is not None)  # or else the vehicle may have been moved
