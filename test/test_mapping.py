@@ -48,7 +48,7 @@ def gathered(drive, seen=lambda sweep: sweep, before_scan=lambda localizer, inde
 def error(drive, poses, site=None):
     """Of the scans in a map, or else of the odometer's own poses."""
     poses = [at for at in poses if site is None or at.submap in site.corrections]
-    final = [site.corrections.pose(*at[1:]) if site else at.T_odometer_base for at in poses]
+    final = [site.corrections.pose(*at[1:4]) if site else at.T_odometer_base for at in poses]
     rows = [(at.stamp_ns / 1e9, *se3.to_xyz_quaternion(T)) for at, T in zip(poses, final, strict=True)]
     return score(np.array(rows), drive.truth(), drive.scans, align=True)
 
@@ -65,7 +65,7 @@ def off_surfaces(points, boxes):
 
 def in_site(points, drive, poses, site):
     T_site_base = se3.invert(drive.site.T_map_site) @ drive.truth_at(poses[0].stamp_ns)
-    return se3.transform(T_site_base @ se3.invert(site.corrections.pose(*poses[0][1:])), points)
+    return se3.transform(T_site_base @ se3.invert(site.corrections.pose(*poses[0][1:4])), points)
 
 
 def noisy_ring(count=12):
@@ -170,7 +170,7 @@ def test_the_floor_is_levelled_at_the_given_height_from_a_crooked_start_far_from
     site = build_maps(taken).maps[0]
     heights = in_site(site.points, drive, poses, site)[:, 2]
     assert site.levelled and np.abs(site.points[:, 2] - height - heights).max() < 0.03
-    start = se3.to_xyz_rpy(site.corrections.pose(*poses[0][1:]))
+    start = se3.to_xyz_rpy(site.corrections.pose(*poses[0][1:4]))
     assert start == pytest.approx((500_000, 4_000_000, height, 0, 0, 1), abs=0.01)
 
 

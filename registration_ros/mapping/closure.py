@@ -111,10 +111,19 @@ def find_closure(target: PriorMap, query: np.ndarray, guess: Guess, others: tupl
             found.append(
                 traced(surface, target.walls, query, assess(surface, target.walls, target.extent, regions, fit))
             )
-    best, *rivals = sorted(found, key=lambda one: -one.nats)
+    best = max(found, key=lambda one: one.nats)
+    if found[0].fit.weak and best.log_odds(found[0]) < CERTAIN:  # down a bare corridor, the guess is as good as any
+        best = found[0]
+    rivals = [one for one in found if one is not best and not _slides_to(best.fit, one.fit, cell)]
     moved, turned = se3.separation(T, best.fit.T_target_source)
     allowed = moved <= metres + 2 * cell and turned <= radians + 2 * cell / lever
     return Closure(best, allowed and all(best.log_odds(rival) > CERTAIN for rival in rivals), moved <= LOCAL * cell)
+
+
+def _slides_to(fit: Fit, other: Fit, cell: float) -> bool:
+    """Whether the two differ only along what the first leaves open."""
+    step = se3.between(fit.T_target_source, other.T_target_source)
+    return bool(fit.weak) and is_same_place(np.eye(4), se3.exp(step - fit.unfixed @ step), cell)
 
 
 def _peaks(field: Field, query: np.ndarray, T: np.ndarray, guess: Guess, lever: float) -> list[np.ndarray]:

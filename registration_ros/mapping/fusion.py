@@ -15,7 +15,7 @@ from registration_ros.geometry.voxels import voxelize
 from registration_ros.jit import kernel, leaf, whole
 from registration_ros.mapping.keyframes import MOST_RAYS, Placed
 
-_BATCH = 40  # keyframes
+_BATCH = 20  # keyframes
 _RAYS, _FEWEST_RAYS = 1_800_000, 3000  # in all, and of a keyframe, whose first are the long ones
 _FEW_RAYS = 1000
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count

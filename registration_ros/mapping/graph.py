@@ -14,6 +14,7 @@ from registration_ros.geometry import se3
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.mapping.closure import LOCAL, Closure, Guess, covariance_of, find_closure, query_of, target_of
 from registration_ros.mapping.keyframes import Placed, Submap
+from registration_ros.mapping.network import Network
 from registration_ros.mapping.solver import WORLD, Edge, adjoint, solve
 
 DRIFT = 0.02  # the most that a metre adds where the scans fix the pose
@@ -41,7 +42,7 @@ class Graph:
     def __init__(self) -> None:
         self.submaps: list[Submap] = []
         self.poses = np.zeros((0, 4, 4))
-        self.edges: list[Edge] = []
+        self.network = Network()
         self.before: list[int | None] = []  # each submap's forerunner in its odometer
         self.unclosed: set[int] = set()  # submaps that found no closure while their drift was large
         self.at_odds: set[int] = set()  # of those, the ones that came to the same spot and contradict it
@@ -58,6 +59,9 @@ class Graph:
 
     def placed(self, nodes: Iterable[int]) -> Placed:
         return [(one, self.poses[k] @ T) for k in nodes for one, T in self.submaps[k].placed_in(self.submaps[k])]
+
+    def cell_of(self, nodes: Iterable[int]) -> float:
+        return float(np.median([self.submaps[k].kind.cell for k in nodes]))
 
     def stretch(self, node: int, count: int) -> Placed:
         """A submap's keyframes with those of its forerunners, in its frame."""
@@ -78,9 +82,9 @@ class Graph:
         links += [self._bridge(new)] if submap.bridge else []
         pose = self.poses[links[0].old] @ links[0].T_old_new if links else submap.T_odometer_submap
         self.poses = np.vstack([self.poses, pose[None]])
-        self.edges += [link for link in links if link.firm]
+        self.network.extend(link for link in links if link.firm)
         if submap.bridge:
-            self._cross(links[-1], submap.bridge.by_wheels)
+            self._cross(links[-1], submap.bridge.reliable)
         if not closing:
             self.unclosed.add(new)
         elif self.close(new) and self._well_known(new):
@@ -104,18 +108,18 @@ class Graph:
         metres += arm * radians + (first.drift.metres + second.drift.metres) / 2
         return Edge(new - 1, new, T, np.linalg.inv(A @ covariance @ A.T), metres, radians, firm=False)
 
-    def _cross(self, bridge: Edge, by_wheels: bool) -> None:
+    def _cross(self, bridge: Edge, reliable: bool) -> None:
         """A bridge that the scans on its two sides deny is dropped, since the vehicle was moved."""
         old, new = bridge[:2]
         if not (stretch := self.stretch(old, _BLOCK + 1)):
-            return self.edges.append(bridge)
+            return self.network.extend([bridge])
         kind = self.submaps[old].kind
         target, query = target_of(stretch, kind.cell, kind.flat), query_of(self.stretch(new, 1), kind.cell, kind.flat)
         found = find_closure(target, query, Guess(bridge.T_old_new, bridge.metres, bridge.radians))
         if found.contradicted:
             return None
-        self.edges.append(bridge._replace(firm=by_wheels and bridge.metres < _WHEELS_ALONE))
-        if found.holds and (found.fixed or by_wheels):
+        self.network.extend([bridge._replace(firm=reliable and bridge.metres < _WHEELS_ALONE)])
+        if found.holds and (found.fixed or reliable):
             self.accept([self.edge(old, new, found, bridge.metres, bridge.radians)._replace(closure=False)])
         return None
 
@@ -131,7 +135,8 @@ class Graph:
         """Tries the nearest submap across a long drift, and then the nearest of the others."""
         submap, cell = self.submaps[new], self.submaps[new].kind.cell
         self.at_odds.discard(new)
-        drifts, ways = self.drifts_from(new)
+        drifts, ways = self.network.drifts_from(new, len(self.submaps))
+        drifts = drifts[:-1]
         apart, between = self._gaps(new)
         gaps = between + apart / 4
         # The way there must be a detour, or the odometer has done all that a closure could.
@@ -141,7 +146,7 @@ class Graph:
         for among in (near & long, near & ~long):
             if among.any():
                 old = int(np.where(among, gaps, np.inf).argmin())
-                if self._try(old, new, float(drifts[old]), self._turn(ways, old)):
+                if self._try(old, new, float(drifts[old]), self.network.turn_along(ways, old)):
                     return True
                 if long[old]:
                     self.unclosed.add(new)
@@ -152,24 +157,6 @@ class Graph:
         positions = self.poses[:, :3, 3]
         foci = positions + np.einsum("nij,nj->ni", self.poses[:, :3, :3], self._foci)
         return np.linalg.norm(positions - positions[node], axis=1), np.linalg.norm(foci - foci[node], axis=1)
-
-    def drifts_from(self, node: int) -> tuple[np.ndarray, np.ndarray]:
-        """To every submap by the way with the least drift, and the next node on each one's way back."""
-        from scipy.sparse import csr_matrix
-        from scipy.sparse.csgraph import dijkstra
-
-        count = len(self.submaps) + 1
-        least = {(edge.old % count, edge.new): edge.metres + 1e-9 for edge in self.edges}
-        pairs = np.array(list(least), np.int32).reshape(-1, 2).T
-        drifts, ways = dijkstra(csr_matrix((list(least.values()), pairs), (count, count)), False, node, True)
-        return drifts[:-1], ways
-
-    def _turn(self, ways: np.ndarray, node: int) -> float:
-        steps, count = set(), len(ways)
-        while ways[node] >= 0:
-            steps |= {(node, ways[node]), (ways[node], node)}
-            node = ways[node]
-        return sum({edge[:2]: edge.radians for edge in self.edges if (edge.old % count, edge.new) in steps}.values())
 
     def _try(self, old: int, new: int, metres: float, radians: float) -> bool:
         kind, submap = self.submaps[old].kind, self.submaps[new]
@@ -183,7 +170,7 @@ class Graph:
         differs = found.contradicted and not (found.expected and found.overlaps)
         if long and differs and self._gaps(new)[1][old] < submap.middle.lever / 2:
             self.at_odds.add(new)
-        if not found.holds or (long and not found.fixed):
+        if not found.holds or not (found.fixed or found.expected):
             return False
         edge = self.edge(old, new, found, metres, radians)
         edges = [edge._replace(T_old_new=se3.invert(T_first_old) @ edge.T_old_new)]
@@ -217,7 +204,7 @@ class Graph:
 
     def accept(self, edges: list[Edge]) -> None:
         """A small correction only moves the new submap. A large one is spread over the whole graph at once."""
-        self.edges += edges
+        self.network.extend(edges)
         old, new, T_old_new = edges[0][:3]
         submap, T = self.submaps[new], T_old_new if old == WORLD else self.poses[old] @ T_old_new
         metres, radians = se3.separation(T, self.poses[new])
@@ -237,29 +224,19 @@ class Graph:
             visits += np.linalg.norm(views[:, None] - _views(self.placed(visit)), axis=2).min(axis=1) < radius
         return bool(visits.min() >= 1 and np.median(visits) >= _VISITS * (1 + submap.kind.flat))
 
-    def pieces(self, guessed: bool = False) -> np.ndarray:
-        """A label for each submap, and last for WORLD. Those that firm edges join share one."""
-        from scipy.sparse import csr_matrix
-        from scipy.sparse.csgraph import connected_components
-
-        count = len(self.submaps) + 1
-        pairs = np.array([edge[:2] for edge in self.edges if edge.firm or guessed], int).reshape(-1, 2).T % count
-        return np.asarray(connected_components(csr_matrix((np.ones(pairs.shape[1]), pairs), (count, count)), False)[1])
-
     def solve(self, believed: int = 0, rounds: int = 12) -> None:
         """The first submap of each piece stays where it is, unless the piece is tied to WORLD."""
-        labels, flat = self.pieces(guessed=True), self.submaps[0].kind.flat
+        labels, flat = self.network.labels(len(self.submaps), guessed=True), self.submaps[0].kind.flat
         loose = labels[:-1] != labels[WORLD]  # an old map has its own idea of level
-        upright = np.array([one.kind.upright and not flat for one in self.submaps]) & loose
-        ups = np.array([one.middle.up for one in self.submaps]) * upright[:, None] / _LEVEL_DOUBT
+        ups = np.array([one.middle.up for one in self.submaps]) * (loose[:, None] & (not flat)) / _LEVEL_DOUBT
         firsts = [int(k) for k in np.unique(labels[:-1], return_index=True)[1] if loose[k]]
         pins = []
         for k in firsts:
             information, up = np.eye(6) * 1e8, self.poses[k, 2, :3]
-            if upright[k]:
+            if ups[labels[:-1] == labels[k]].any():
                 information[3:, 3:] = 1e8 * np.outer(up, up) + np.eye(3)
             pins.append(Edge(WORLD, k, self.poses[k].copy(), information, 0.0, 0.0))
-        self.poses = solve(self.poses, pins + self.edges, ups, flat, believed, rounds)
+        self.poses = solve(self.poses, pins + self.network.edges, ups, flat, believed, rounds)
 
 
 def _on_ground_of(T_old_new: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from registration_ros.mapping.closure import LOCAL, Closure, Guess, find_closure
 from registration_ros.mapping.fusion import fuse
 from registration_ros.mapping.graph import Graph
 from registration_ros.mapping.keyframes import rays_of
+from registration_ros.mapping.network import Network
 from registration_ros.mapping.solver import WORLD, Edge
 
 _STRETCH = 3  # submaps in a search's query
@@ -36,7 +37,7 @@ Found = dict[int, tuple[Closure, Guess]]
 
 def finish(graph: Graph, old: PriorMap | None = None, hint: Hint | None = None) -> None:
     """Joins all that overlaps, closes what can be closed now, and solves. `hint` is for the first submap's odometer."""
-    graph.edges = [edge for edge in graph.edges if edge.firm]
+    graph.network = Network(edge for edge in graph.network.edges if edge.firm)
     graph.solve()
     for piece in pieces_of(graph) if old is not None else ():
         assert old is not None
@@ -56,13 +57,13 @@ def finish(graph: Graph, old: PriorMap | None = None, hint: Hint | None = None) 
 
 def pieces_of(graph: Graph) -> list[np.ndarray]:
     """The submaps of each: first the piece that is tied to WORLD, if any is, and then the longest."""
-    labels = graph.pieces()
+    labels = graph.network.labels(len(graph.submaps))
     pieces = [np.flatnonzero(labels[:-1] == label) for label in np.unique(labels[:-1])]
     return sorted(pieces, key=lambda piece: (labels[piece[0]] != labels[WORLD], -metres_of(graph, piece), -len(piece)))
 
 
 def metres_of(graph: Graph, piece: np.ndarray) -> float:
-    return sum(graph.submaps[k].metres for k in piece)
+    return sum(max(graph.submaps[k].metres - graph.submaps[k].unseen, 0.0) for k in piece)
 
 
 def search_for(graph: Graph, node: int, prior: PriorMap, stretch: int, hint: Hint | None = None) -> Search:
@@ -74,7 +75,9 @@ def search_for(graph: Graph, node: int, prior: PriorMap, stretch: int, hint: Hin
 def _prior_of(graph: Graph, piece: np.ndarray) -> PriorMap | None:
     """None if there is too little of it."""
     placed, flat = graph.placed(piece), graph.submaps[piece[0]].kind.flat
-    cell = float(np.median([graph.submaps[k].kind.cell for k in piece])) / (2 - flat)
+    cell = graph.cell_of(piece) / (2 - flat)
+    if not placed:
+        return None
     rays = rays_of(placed, _FREE_RAYS)
     free = rays[:, :3] + np.random.default_rng(0).random((len(rays), 1)) * (rays[:, 4:7] - rays[:, :3])
     try:
@@ -109,7 +112,7 @@ def _locate(graph: Graph, piece: np.ndarray, prior: PriorMap, hint: Hint | None)
 def _follow(graph: Graph, size: int, prior: PriorMap, seed: int, T_prior_seed: np.ndarray) -> Found:
     """Outward from the seed, always to the submap whose pose in the map is known best."""
     beside, cell = defaultdict(list), prior.surface.size
-    for edge in graph.edges:
+    for edge in graph.network.edges:
         beside[edge.old].append((edge.new, edge))
         beside[edge.new].append((edge.old, edge))
     found: Found = {}
@@ -123,7 +126,7 @@ def _follow(graph: Graph, size: int, prior: PriorMap, seed: int, T_prior_seed: n
             query = query_of(graph.stretch(node, _STRETCH if metres > LOCAL * cell else 1), cell, prior.flat)
             closure = find_closure(prior, query, guess := Guess(T, metres, radians))
             evidence = closure.evidence
-            if closure.holds and (closure.fixed or metres <= LOCAL * cell):
+            if closure.holds and (closure.fixed or closure.expected):
                 found[node], T = (closure, guess), closure.T_target_query
                 metres, radians = (cell / 2, 0.0) if closure.fixed else (metres, radians)
             if evidence.cover > _KNOWN * evidence.share:
@@ -149,7 +152,7 @@ def _tie(graph: Graph, piece: np.ndarray, found: Found, base: np.ndarray | None,
             old = int(base[np.linalg.norm(graph.poses[base, :3, 3] - edge.T_old_new[:3, 3], axis=1).argmin()])
             edge = edge._replace(old=old, T_old_new=se3.invert(graph.poses[old]) @ edge.T_old_new)
         edges.append(edge)
-    graph.edges += edges
+    graph.network.extend(edges)
     graph.solve(len(edges))
     graph.unclosed |= set(piece.tolist()) - found.keys()
     return True

@@ -19,8 +19,8 @@ _FARTHEST = 500  # cells; past it, a pose's small error in heading smears a poin
 
 class Keyframe(NamedTuple):
     T_odometer_base: np.ndarray  # as tracked, with all its drift
-    travelled: float  # metres since the drive began
-    up: np.ndarray  # in the base frame
+    travelled: float  # metres, for as long as its odometer has been in use
+    up: np.ndarray  # in the base frame; 0 if it is not known
     packed: np.ndarray  # 3 x N int16: each ray's end in the base frame. Any prefix is an even sample
     sensors: np.ndarray  # the same of the first rays' starts
     unit: float  # metres per step of those
@@ -29,13 +29,14 @@ class Keyframe(NamedTuple):
     weak: bool  # the scan left x, y or yaw open
 
     @classmethod
-    def of(cls, scan: Scan, fit: Fit, travelled: float, cell: float) -> Keyframe:
+    def of(cls, scan: Scan, fit: Fit, travelled: float, kind: Kind) -> Keyframe:
         rows = np.vstack([scan.points, scan.surplus])
-        near = rows[:, RANGE] < _FARTHEST * cell
+        near = rows[:, RANGE] < _FARTHEST * kind.cell
         rows = rows if near.all() or not near.any() else rows[near]
         ends, starts = deskewed(rows, fit.velocity), rows[:MOST_RAYS, SENSOR:RANGE].T
         unit = np.float32(max(np.abs(ends).max(), np.abs(starts).max()) / 32_000)
-        up = np.array([0.0, 0.0, 1.0]) if scan.T_odom_base is None else scan.T_odom_base[2, :3].copy()
+        up = np.array([0.0, 0.0, kind.upright]) if scan.T_odom_base is None else scan.T_odom_base[2, :3].copy()
+        up = up if scan.up is None else scan.up.copy()
         packed, sensors = (np.rint(xyz / unit).astype(np.int16, order="C") for xyz in (ends, starts))
         some = np.sort(np.vstack([ends[:, :400], rows[:400, RANGE]]), axis=1)
         *focus, lever = some[:, some.shape[1] // 2].tolist()
@@ -83,8 +84,7 @@ class Bridge(NamedTuple):
 
     T_before_after: np.ndarray
     doubt: Doubt  # in the base frame
-    by_wheels: bool
-    metres: float  # driven meanwhile
+    reliable: bool  # as the wheels are, and momentum is not
 
 
 class Kind(NamedTuple):
@@ -93,7 +93,7 @@ class Kind(NamedTuple):
     odometer: int
     cell: float
     flat: bool
-    upright: bool  # the keyframes' `up` holds
+    upright: bool  # the base's z points about up
 
 
 class Submap(NamedTuple):
@@ -105,10 +105,17 @@ class Submap(NamedTuple):
     drift: Doubt  # that builds up along it, in the odometer's frame
     bridge: Bridge | None
     metres: float  # driven
+    unseen: float  # of those, the ones with no scans
 
     @classmethod
     def of(
-        cls, kind: Kind, keyframes: Sequence[Keyframe], drift: Doubt, bridge: Bridge | None, metres: float
+        cls,
+        kind: Kind,
+        keyframes: Sequence[Keyframe],
+        drift: Doubt,
+        bridge: Bridge | None,
+        metres: float,
+        unseen: float,
     ) -> Submap:
         middle, nothing = keyframes[len(keyframes) // 2], np.zeros((3, 0), np.int16)
         T_middle_odometer = se3.invert(middle.T_odometer_base)
@@ -116,7 +123,7 @@ class Submap(NamedTuple):
         lever = sum(one.lever for one in keyframes) / len(keyframes)
         weak = 2 * sum(one.weak for one in keyframes) > len(keyframes)
         middle = middle._replace(packed=nothing, sensors=nothing, focus=focus, lever=lever, weak=weak)
-        return cls(kind, tuple(keyframes), middle, drift, bridge, metres)
+        return cls(kind, tuple(keyframes), middle, drift, bridge, metres, unseen)
 
     @property
     def T_odometer_submap(self) -> np.ndarray:

@@ -16,7 +16,7 @@ def level(placed: Placed, cell: float) -> tuple[np.ndarray, float]:
     Ground that is no plane, such as a street, has z = 0 under the start. With none in view, the base is on it.
     """
     some = placed[:: len(placed) // 200 + 1]
-    up, start = np.median([T[:3, :3] @ one.up for one, T in some], axis=0), placed[0][1][:3, 3]
+    up, start = np.median([T[:3, :3] @ one.up for one, T in placed if one.up.any()], axis=0), placed[0][1][:3, 3]
     up /= np.linalg.norm(up)
     clouds = [one.ends(T, 1000) for one, T in some]
     heights = np.concatenate([(cloud - T[:3, 3]) @ up for cloud, (_, T) in zip(clouds, some, strict=True)])

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.fitting.plane_model import RANGE
 from registration_ros.geometry import se3
 from registration_ros.localization.estimate import Estimate
-from registration_ros.localization.local_map import Odometer
+from registration_ros.localization.local_map import Odometer, local_resolution
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.tracker import Step
 from registration_ros.mapping.closure import covariance_of
@@ -29,7 +30,9 @@ _TURN_DRIFT = 0.01  # radians per radian, and per typical range driven
 _SIGMAS = 3  # that a limit stands for
 _BRIDGED, _COASTED = 60.0, 2.0  # the most seconds over which the wheels, or momentum, say anything
 _ACCELERATION = 2.0  # m/s² and rad/s²
+_SILENT = 3.0  # seconds with no scan, whose metres do not count as mapped
 _SOUGHT = 3.0  # seconds for which a recording's localizer may look for its old local map
+_OUTGROWN, _ROOMY = 2.5, 10  # as on leaving a garage: the view wants cells so much longer, for so many keyframes
 _MOST_WAITING = 30  # submaps
 _NO_DRIFT = Doubt(np.zeros((6, 6)), 0.0, 0.0)
 
@@ -41,6 +44,7 @@ class Tracked(NamedTuple):
     submap: int
     travelled: float
     T_odometer_base: np.ndarray
+    figures: dict[str, float]  # of its fit in the local map, by an estimate's names, if the estimate has none
 
 
 class Drive(NamedTuple):
@@ -77,14 +81,16 @@ class Mapper:
         self._twist, self._T_base_true = np.zeros(6), np.eye(4)
         self._keyframes: list[Keyframe] = []
         self._bridge: Bridge | None = None
-        self._drift, self._metres = _NO_DRIFT, 0.0
+        self._drift, self._metres, self._unseen = _NO_DRIFT, 0.0, 0.0
         self._open, self._open_metres = np.zeros(6), 0.0  # since the last keyframe, along the weak axes
-        self._scans = self._trusted_ns = 0
+        self._scans = self._trusted_ns = self._outgrown = 0
+        self._renewed = False
 
     def snapshot(self) -> Future[Drive | None]:
         """The drive so far. Mapping may go on meanwhile."""
         if not self._live:
             self._catch_up(0)
+            self._settled = self._graph.copy()
         graph, future = self._settled, Future[Drive | None]()
         waiting = [submap for number, submap, _ in self._waiting if number >= len(graph.submaps)]
         waiting += [self._submap()] if self._keyframes else []
@@ -103,25 +109,30 @@ class Mapper:
             self._T_map_odometer = np.eye(4) if estimate.T_map_base is None else estimate.T_map_base @ se3.invert(T)
         if odometer not in self._kinds or self._kinds[odometer] is not self._kind:
             self._change_odometer(step, odometer)
+        elif odometer.map.surface.size != self._kind.cell:  # it took its first scan for a fragment, and began again
+            self._kind = self._kinds[odometer] = self._kind._replace(cell=odometer.map.surface.size)
         elif step.fit.weak:
             self._note_weakness(step)
+        elif self._last and scan.stamp_ns - self._last.scan.stamp_ns > _SILENT * 1e9:
+            self._unseen += math.hypot(*step.motion[:3])
         assert self._kind is not None
-        travelled, moved = self._last_travelled() if not self._keyframes else self._keyframes[-1].travelled, math.inf
+        travelled, moved = self._keyframes[-1].travelled if self._keyframes else 0.0, math.inf
         if self._keyframes:
             metres, radians = se3.separation(self._keyframes[-1].T_odometer_base, T)
             travelled += metres + self._kind.cell * radians
             moved = metres / (_KEYFRAME_STEP * self._kind.cell) + radians / _KEYFRAME_TURN / (1 + self._kind.flat)
         self._last, self._twist, self._scans = step, odometer.tracker.motion.twist, self._scans + 1
         if moved >= 1 or self._scans <= _FIRST_SCANS:
-            self._add_keyframe(step, travelled, self._kind.cell)
-        self.tracked.append(Tracked(estimate.stamp_ns, self._count, travelled, T @ self._T_base_true))
+            self._add_keyframe(step, travelled, self._kind)
+        fit, deviation = step.fit, odometer.tracker.deviation
+        figures = {} if estimate.state.trusted else {"fitness": fit.fitness, "rmse": fit.rmse, "deviation": deviation}
+        self.tracked.append(Tracked(estimate.stamp_ns, self._count, travelled, T @ self._T_base_true, figures))
         if estimate.state.trusted:
             self._trusted_ns = scan.stamp_ns
-        elif not self._live and scan.stamp_ns - self._trusted_ns > _SOUGHT * 1e9:
+        # A recording's poses go to no vehicle, so its localizer may begin anew whenever that serves the map.
+        self._renewed = not self._live and (scan.stamp_ns - self._trusted_ns > _SOUGHT * 1e9 or self._outgrown > _ROOMY)
+        if self._renewed:
             self._localizer.search_again()
-
-    def _last_travelled(self) -> float:
-        return self.tracked[-1].travelled if self.tracked else 0.0
 
     def _change_odometer(self, step: Step, odometer: Odometer) -> None:
         """After a scan that did not go on from the last ones, a reset or a clock jump."""
@@ -130,7 +141,12 @@ class Mapper:
         kind = Kind(self._count, surface.size, surface.flat, self._upright or scan.T_odom_base is not None)
         self._kind, self._scans = self._kinds.setdefault(odometer, kind), 0
         self._bridge = self._last and _bridge(self._last, self._twist, step, surface.size)
-        self._open, self._open_metres = np.zeros(6), 0.0
+        if self._bridge and self._last:
+            T_before_after = self._bridge.T_before_after @ step.fit.T_target_source
+            self._metres = self._unseen = se3.separation(self._last.fit.T_target_source, T_before_after)[0]
+        if self._bridge and self._renewed:  # nothing went wrong, so momentum is as good as wheels
+            self._bridge = self._bridge._replace(reliable=True)
+        self._open, self._open_metres, self._outgrown, self._trusted_ns = np.zeros(6), 0.0, 0, scan.stamp_ns
         if self._kind is not kind:  # it was found again, and only as well as one fit tells
             self._open_metres = surface.size
 
@@ -141,10 +157,11 @@ class Mapper:
             self._open += unfixed * step.guess.noise
             self._open_metres += rate * float(np.linalg.norm(step.motion[:3])) * float(unfixed[:3].max())
 
-    def _add_keyframe(self, step: Step, travelled: float, cell: float) -> None:
-        T = step.fit.T_target_source
-        keyframe = Keyframe.of(step.scan, step.fit, travelled, cell)
+    def _add_keyframe(self, step: Step, travelled: float, kind: Kind) -> None:
+        T, cell = step.fit.T_target_source, kind.cell
+        keyframe = Keyframe.of(step.scan, step.fit, travelled, kind)
         metres, radians = se3.separation(self._keyframes[-1].T_odometer_base, T) if self._keyframes else (0.0, 0.0)
+        self._metres += metres
         if len(self._keyframes) == _KEYFRAMES:
             self._end_submap()
         own = covariance_of(step.fit, cell, keyframe.lever, cell + self._open_metres) + np.diag(self._open)
@@ -155,12 +172,13 @@ class Mapper:
             turned + _TURN_DRIFT * (radians + metres / keyframe.lever) + _SIGMAS * math.sqrt(self._open[3:].max()),
         )
         self._keyframes.append(keyframe)
-        self._metres += metres
+        wanted = 0.0 if kind.flat else local_resolution(step.scan.points[:, RANGE], False, self._localizer.settings)
+        self._outgrown = self._outgrown + 1 if wanted > _OUTGROWN * cell else 0
         self._open, self._open_metres = np.zeros(6), 0.0
 
     def _submap(self) -> Submap:
         assert self._kind is not None
-        return Submap.of(self._kind, self._keyframes, self._drift, self._bridge, self._metres)
+        return Submap.of(self._kind, self._keyframes, self._drift, self._bridge, self._metres, self._unseen)
 
     def _end_submap(self) -> None:
         if self._keyframes:
@@ -168,7 +186,7 @@ class Mapper:
             submap, closing = self._submap(), len(self._waiting) <= _MOST_WAITING
             self._waiting.append((self._count, submap, self._worker.submit(self._extend, submap, closing)))
             self._count += 1
-        self._keyframes, self._drift, self._bridge, self._metres = [], _NO_DRIFT, None, 0.0
+        self._keyframes, self._drift, self._bridge, self._metres, self._unseen = [], _NO_DRIFT, None, 0.0, 0.0
 
     def _catch_up(self, most_waiting: int) -> None:
         while self._waiting and (self._waiting[0][2].done() or (len(self._waiting) > most_waiting and not self._live)):
@@ -181,7 +199,7 @@ class Mapper:
         try:
             self._graph.add(submap, closing)
         finally:
-            self._settled = self._graph.copy()
+            self._settled = self._graph.copy() if self._live else self._settled
 
 
 def _bridge(last: Step, twist: np.ndarray, step: Step, cell: float) -> Bridge | None:
@@ -201,4 +219,4 @@ def _bridge(last: Step, twist: np.ndarray, step: Step, cell: float) -> Bridge | 
     T = last.fit.T_target_source @ motion @ se3.invert(step.fit.T_target_source)
     metres, radians = max(metres, 2 * cell), max(radians, _DRIFT_ON_WHEELS)
     doubt = Doubt(np.diag(np.repeat([metres, radians], 3) / _SIGMAS) ** 2, metres, radians)
-    return Bridge(T, doubt, by_wheels, math.hypot(*motion[:3, 3]))
+    return Bridge(T, doubt, by_wheels)

@@ -13,22 +13,25 @@ from registration_ros.mapping.solver import WORLD
 
 _REVISITED = 0.25  # share of the submaps that have a closure
 _FEWEST_POINTS, _POINTS, _MOST_POINTS = 1000, 2000, 2_000_000  # of a keyframe, and of all
-_ROUNDS = 2
+_ROUNDS, _BATCH = 2, 10
 
 
 def polish(graph: Graph, piece: np.ndarray) -> None:
     """Fits each submap to all of the piece, in cells of half the size. Its edges no longer hold exactly afterwards."""
     nodes, first = [int(k) for k in piece if graph.submaps[k].keyframes], graph.submaps[piece[0]]
-    closed = {edge.new for edge in graph.edges if edge.closure} & {*nodes}
-    each = min(_MOST_POINTS // sum(len(graph.submaps[k].keyframes) for k in nodes), _POINTS)
-    dense = min(each, first.keyframes[0].packed.shape[1]) >= _FEWEST_POINTS and not first.kind.flat
-    if not dense or len(closed) < _REVISITED * len(nodes) or any(edge.old == WORLD for edge in graph.edges):
+    if not nodes:
         return
-    cell, before = float(np.median([graph.submaps[k].kind.cell for k in nodes])) / 2, graph.poses.copy()
+    closed = {edge.new for edge in graph.network.edges if edge.closure} & {*nodes}
+    each = min(_MOST_POINTS // sum(len(graph.submaps[k].keyframes) for k in nodes), _POINTS)
+    dense = min(each, graph.submaps[nodes[0]].keyframes[0].packed.shape[1]) >= _FEWEST_POINTS and not first.kind.flat
+    if not dense or len(closed) < _REVISITED * len(nodes) or any(edge.old == WORLD for edge in graph.network.edges):
+        return
+    cell, before = graph.cell_of(nodes) / 2, graph.poses.copy()
     queries = [query_of(graph.stretch(k, 1), cell, False, 2 * _POINTS) for k in nodes]
     for _ in range(_ROUNDS):
-        points = np.vstack([one.ends(T, each).astype(np.float32) for one, T in graph.placed(nodes)])
-        surface = Surface.of(points, cell)
+        surface = Surface.empty(cell)
+        for first_node in range(0, len(nodes), _BATCH):
+            surface.insert(np.vstack([one.ends(T, each) for one, T in graph.placed(nodes[first_node:][:_BATCH])]))
         for k, query in zip(nodes, queries, strict=True):
             fit = align(surface, query, graph.poses[k].copy(), cell / 2, loose_prior(surface), usual_noise(surface))
             metres, radians = se3.separation(graph.poses[k], fit.T_target_source)

@@ -52,7 +52,7 @@ def build_maps(drive: Drive, old: OldMap | None = None, hint: Hint | None = None
         graph, old and old.prior, hint and old and hint._replace(T_map_base=shifted(hint.T_map_base, -old.prior.origin))
     )
     first, *others = pieces_of(graph)
-    if old is not None and not any(edge.old == WORLD for edge in graph.edges):
+    if old is not None and not any(edge.old == WORLD for edge in graph.network.edges):
         return Atlas(graph, [], old)
     polish(graph, first)
     pieces = [first, *(piece for piece in others if metres_of(graph, piece) >= SHORTEST)]
@@ -67,8 +67,8 @@ def build_maps(drive: Drive, old: OldMap | None = None, hint: Hint | None = None
 
 
 def _build(name: str, graph: Graph, piece: np.ndarray, T_map_odometer: np.ndarray, old: OldMap | None) -> SiteMap:
-    first, kinds = graph.submaps[piece[0]], [graph.submaps[k].kind for k in piece]
-    cell, flat, upright = float(np.median([kind.cell for kind in kinds])), first.kind.flat, kinds[0].upright
+    first, cell = graph.submaps[piece[0]], graph.cell_of(piece)
+    flat, upright = first.kind.flat, any(one.up.any() for k in piece for one in graph.submaps[k].keyframes)
     T_map_graph = T_map_odometer @ first.T_odometer_submap @ se3.invert(graph.poses[piece[0]])
     if old is not None:
         T_map_graph = shifted(np.eye(4), old.prior.origin)

@@ -37,13 +37,13 @@ class Judgement(NamedTuple):
 
 def judge(atlas: Atlas) -> Judgement:
     graph, site = atlas.graph, atlas.maps[0]
-    own = [edge for edge in graph.edges if edge.closure and edge.new in site.corrections]
+    own = [edge for edge in graph.network.edges if edge.closure and edge.new in site.corrections]
     loops = [[_position(atlas, edge.old), _position(atlas, edge.new)] for edge in own if edge.old != WORLD]
     left = np.linalg.norm(misses(graph.poses, own)[:, :3], axis=1)
     mapped, flat = metres_of(graph, site.piece), graph.submaps[0].kind.flat
     figures = {
         "metres_mapped": mapped,
-        "metres_driven": sum(one.metres + (one.bridge.metres if one.bridge else 0.0) for one in graph.submaps),
+        "metres_driven": sum(one.metres for one in graph.submaps),
         "loops": len(loops),
         "largest_drift_m": graph.largest_drift,
         "closure_residual_m": float(np.sqrt(np.mean(left**2))) if own else math.nan,
@@ -71,6 +71,8 @@ def _judge_extent(atlas: Atlas, judgement: Judgement) -> None:
         judgement.faults.append(f"The map is of one spot: it holds {mapped:.1f} m of driving. Record a longer drive.")
     elif mapped < WHOLE * driven:
         judgement.faults.append(f"The map holds only {mapped:,.0f} m of the {driven:,.0f} m that were driven.")
+    if atlas.old is None and atlas.maps[0].piece[0]:
+        judgement.remarks.append("The drive's start is not in the map, so the origin is where the mapped part begins.")
     judgement.remarks.extend(pieces_left(atlas))
 
 

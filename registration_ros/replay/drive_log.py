@@ -52,9 +52,8 @@ class DriveLog:
                     estimate, ms, at = pickle.load(file)
                     if at and at.submap in site.corrections:
                         state, reason = estimate[1:3] if estimate.state.trusted else (State.TRACKING, "")
-                        estimate = estimate._replace(
-                            state=state, reason=reason, T_map_base=site.corrections.pose(*at[1:])
-                        )
+                        T = site.corrections.pose(at.submap, at.travelled, at.T_odometer_base)
+                        estimate = estimate._replace(state=state, reason=reason, T_map_base=T, **at.figures)
                     elif at:
                         names = [f"in {piece.name}.pcd" for piece in pieces if at.submap in piece.corrections]
                         state, reason = (State.LOST, names[0]) if names else (State.WAITING, _STRAY)

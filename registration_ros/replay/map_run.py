@@ -103,6 +103,9 @@ def _judge_legs(log: DriveLog, atlas: Atlas, results: Results, judgement: Judgem
     mapped, scans = int(results.trusted.sum()), len(results.scans)
     if mapped < _FEWEST_SCANS * scans and not judgement.faults:
         judgement.faults.append(f"Only {mapped:,} of {scans:,} scans are in the map ({results.last_reason}).")
+    silent = sum(stop.end - stop.start for stop in results.stops if stop.cause is None)
+    if silent > (1 - _FEWEST_SCANS) * results.timeline.length and not judgement.faults:
+        judgement.faults.append(f"No scans came for {silent:.0f} s of the recording's {results.timeline.length:.0f} s.")
 
 
 def _facts(atlas: Atlas, judgement: Judgement, old_path: str) -> dict[str, Any]:
