@@ -25,7 +25,6 @@ _SAME_PLACE = 15  # cells, of the base and of the middle of its view
 _VISITS = 2  # that are kept of a place in 3D, and twice that in 2D; a later one shows what had moved in the first
 _PLAIN_OVERLAP = 0.7  # with which a closure over a long drift needs no second one
 _WHEELS_ALONE = 0.5  # metres of doubt, up to which odometry may join what the scans neither confirm nor deny
-_LEVEL_DOUBT = 0.05  # radians between a vehicle's up and the true one
 _FAR = 1e3  # metres
 
 
@@ -228,7 +227,7 @@ class Graph:
         """The first submap of each piece stays where it is, unless the piece is tied to WORLD."""
         labels, flat = self.network.labels(len(self.submaps), guessed=True), self.submaps[0].kind.flat
         loose = labels[:-1] != labels[WORLD]  # an old map has its own idea of level
-        ups = np.array([one.middle.up for one in self.submaps]) * (loose[:, None] & (not flat)) / _LEVEL_DOUBT
+        ups = np.array([one.middle.up / one.middle.up_doubt for one in self.submaps]) * (loose[:, None] & (not flat))
         firsts = [int(k) for k in np.unique(labels[:-1], return_index=True)[1] if loose[k]]
         pins = []
         for k in firsts:

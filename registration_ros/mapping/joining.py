@@ -28,6 +28,7 @@ from registration_ros.mapping.solver import WORLD, Edge
 
 _STRETCH = 3  # submaps in a search's query
 _QUERY_POINTS, _FREE_RAYS = 4000, 300_000
+_SHORTEST, _SHORTEST_VIEWS = 15.0, 5  # metres, or typical ranges: less may be one of many like rooms
 _LEAST_AGREEING = 3  # submaps, of a piece that has so many
 _MOST_DENYING = 0.25  # for each that agrees
 _KNOWN, _DENYING = 0.7, 0.5  # shares: of a submap that is in mapped space; and of that, on the map
@@ -76,7 +77,8 @@ def _prior_of(graph: Graph, piece: np.ndarray) -> PriorMap | None:
     """None if there is too little of it."""
     placed, flat = graph.placed(piece), graph.submaps[piece[0]].kind.flat
     cell = graph.cell_of(piece) / (2 - flat)
-    if not placed:
+    lever = float(np.median([graph.submaps[k].middle.lever for k in piece]))
+    if not placed or metres_of(graph, piece) < min(_SHORTEST, _SHORTEST_VIEWS * lever):
         return None
     rays = rays_of(placed, _FREE_RAYS)
     free = rays[:, :3] + np.random.default_rng(0).random((len(rays), 1)) * (rays[:, 4:7] - rays[:, :3])

@@ -14,6 +14,8 @@ from registration_ros.jit import kernel
 from registration_ros.localization.scan import Scan
 
 MOST_RAYS = 6000  # of a keyframe, whose starts are kept
+# Radians between a vehicle's up and the true one. An IMU's errors are smaller, but alike for many submaps in a row.
+_LEVEL_DOUBT, _IMU_DOUBT = 0.05, 0.3
 _FARTHEST = 500  # cells; past it, a pose's small error in heading smears a point over several
 
 
@@ -21,6 +23,7 @@ class Keyframe(NamedTuple):
     T_odometer_base: np.ndarray  # as tracked, with all its drift
     travelled: float  # metres, for as long as its odometer has been in use
     up: np.ndarray  # in the base frame; 0 if it is not known
+    up_doubt: float  # radians
     packed: np.ndarray  # 3 x N int16: each ray's end in the base frame. Any prefix is an even sample
     sensors: np.ndarray  # the same of the first rays' starts
     unit: float  # metres per step of those
@@ -36,12 +39,14 @@ class Keyframe(NamedTuple):
         ends, starts = deskewed(rows, fit.velocity), rows[:MOST_RAYS, SENSOR:RANGE].T
         unit = np.float32(max(np.abs(ends).max(), np.abs(starts).max()) / 32_000)
         up = np.array([0.0, 0.0, kind.upright]) if scan.T_odom_base is None else scan.T_odom_base[2, :3].copy()
-        up = up if scan.up is None else scan.up.copy()
+        up, doubt = (up, _LEVEL_DOUBT) if scan.up is None else (scan.up.copy(), _IMU_DOUBT)
         packed, sensors = (np.rint(xyz / unit).astype(np.int16, order="C") for xyz in (ends, starts))
         some = np.sort(np.vstack([ends[:, :400], rows[:400, RANGE]]), axis=1)
         *focus, lever = some[:, some.shape[1] // 2].tolist()
         weak = bool({"x", "y", "yaw"} & {*fit.weak})
-        return cls(fit.T_target_source, travelled, up, packed, sensors, float(unit), np.array(focus), lever, weak)
+        return cls(
+            fit.T_target_source, travelled, up, doubt, packed, sensors, float(unit), np.array(focus), lever, weak
+        )
 
     def ends(self, T: np.ndarray, most: int | None = None) -> np.ndarray:
         """N x 3, with the base at T."""
