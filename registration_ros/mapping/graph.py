@@ -217,10 +217,14 @@ class Graph:
         submap = self.submaps[new]
         radius = _SAME_PLACE * submap.kind.cell
         apart, between = self._gaps(new)
-        near = np.flatnonzero((self._kept & (apart < 3 * radius) & (between < 3 * radius))[: new - _RECENT])
-        visits, views = np.zeros(len(submap.keyframes)), _views(self.placed([new]))
-        for visit in np.split(near, np.flatnonzero(np.diff(near) > _RECENT) + 1) if len(near) else ():
-            visits += np.linalg.norm(views[:, None] - _views(self.placed(visit)), axis=2).min(axis=1) < radius
+        near = np.flatnonzero((self._kept & (apart < 3 * radius) & (between < 3 * radius))[: max(new - _RECENT, 0)])
+        if not len(near):
+            return False
+        views, earlier = _views(self.placed([new])), _views(self.placed(near))
+        same = np.linalg.norm(views[:, None] - earlier, axis=2) < radius
+        begins = ~np.pad(same, ((0, 0), (1, 0)))[:, :-1]  # a visit is a run of keyframes with much the same view
+        begins[:, 1:] |= np.linalg.norm(np.diff(earlier, axis=0), axis=1) > radius
+        visits = (same & begins).sum(axis=1)
         return bool(visits.min() >= 1 and np.median(visits) >= _VISITS * (1 + submap.kind.flat))
 
     def solve(self, believed: int = 0, rounds: int = 12) -> None:
