@@ -37,9 +37,9 @@ def _run(args: argparse.Namespace) -> int:
     from registration_ros.io.outputs import Outputs
     from registration_ros.io.survey_points import read_survey_points
     from registration_ros.mapping.editing.edit import Edit, apply
+    from registration_ros.mapping.editing.findings import judge
     from registration_ros.mapping.editing.placing import NotPlaced
     from registration_ros.mapping.editing.polygons import parse_polygon
-    from registration_ros.mapping.editing.verdict import judge
     from registration_ros.replay.edit_report import EDIT_FILES, lines_of, write_edit_report
 
     if not _SCALES[0] <= args.scale <= _SCALES[1]:

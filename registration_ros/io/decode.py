@@ -100,20 +100,6 @@ def _points(
     return sample(data, layout.numbers, start, count, width, padding, stamp_ns, limit)
 
 
-def _stamp_ns(header: Any) -> int:
-    stamp = header.stamp
-    return int(stamp.sec) * _SECOND + int(stamp.nanosec)
-
-
-def decode_cloud(message: Any, limit: int = ALL) -> Cloud:
-    """Up to `limit` valid points of a PointCloud2. Every prefix of them is an even sample of the whole."""
-    fields = tuple([(field.name, field.offset, field.datatype, field.count) for field in message.fields])
-    layout = _layout(fields, message.point_step, bool(message.is_bigendian))
-    header, data = message.header, _read_only(message.data)
-    stamp_ns, shape = _stamp_ns(header), (message.height, message.width, message.row_step, len(data))
-    return Cloud(stamp_ns, header.frame_id.lstrip("/"), _points(data, 0, layout, shape, stamp_ns, limit)[0])
-
-
 def _walk_cloud(walk: Walk) -> tuple[int, str, int, int, _Layout]:
     stamp, frame, size = walk.stamp(), walk.text().lstrip("/"), walk.numbers("I", 2)
     fields = tuple((walk.text(), *map(walk.constant, "IBI")) for _ in range(walk.count(1024)))
@@ -126,6 +112,7 @@ _CLOUDS = Shapes("a PointCloud2", _walk_cloud)
 
 
 def cloud_from_bytes(raw: Raw, limit: int = ALL, ros1: bool = False) -> Cloud:
+    """Up to `limit` valid points of a PointCloud2. Every prefix of them is an even sample of the whole."""
     values, (stamp, frame, size, start, layout) = _CLOUDS.read(raw, ros1)
     stamp_ns, shape = values[stamp] * _SECOND + values[stamp + 1], values[size : size + 2] + values[-2:]
     return Cloud(stamp_ns, frame, _points(_read_only(raw), start, layout, shape, stamp_ns, limit)[0])
@@ -170,13 +157,6 @@ def _scan(stamp_ns: int, frame: str, facts: tuple[float, ...], ranges: np.ndarra
     return Cloud(stamp_ns, frame, points, True)
 
 
-def decode_scan(message: Any, limit: int = ALL) -> Cloud:
-    """The returns of a LaserScan, each with its time, in the same even order as a cloud's."""
-    m = message
-    facts = (m.angle_min, m.angle_max, m.angle_increment, m.time_increment, m.scan_time, m.range_min, m.range_max)
-    return _scan(_stamp_ns(m.header), m.header.frame_id.lstrip("/"), facts, np.asarray(m.ranges, np.float32), limit)
-
-
 def _walk_scan(walk: Walk) -> tuple[int, str, str, int]:
     stamp, frame = walk.stamp(), walk.text().lstrip("/")
     walk.numbers("f", 7)
@@ -188,6 +168,7 @@ _SCANS = Shapes("a LaserScan", _walk_scan)
 
 
 def scan_from_bytes(raw: Raw, limit: int = ALL, ros1: bool = False) -> Cloud:
+    """The returns of a LaserScan, each with its time, in the same even order as a cloud's."""
     values, (stamp, frame, dtype, start) = _SCANS.read(raw, ros1)
     if start + 4 * values[-1] > len(raw):
         raise InputError("a LaserScan message is cut short; check its publisher")
@@ -195,17 +176,13 @@ def scan_from_bytes(raw: Raw, limit: int = ALL, ros1: bool = False) -> Cloud:
     return _scan(values[stamp] * _SECOND + values[stamp + 1], frame, values[-8:-1], ranges, limit)
 
 
-def _transform(message: Any, p: Any, q: Any) -> Transform:
-    parent, child = message.header.frame_id.lstrip("/"), message.child_frame_id.lstrip("/")
-    return Transform(parent, child, _stamp_ns(message.header), (p.x, p.y, p.z, q.x, q.y, q.z, q.w))
-
-
-def decode_odometry(message: Any) -> Transform:
-    return _transform(message, message.pose.pose.position, message.pose.pose.orientation)
-
-
 def decode_tf(message: Any) -> list[Transform]:
-    return [_transform(edge, edge.transform.translation, edge.transform.rotation) for edge in message.transforms]
+    edges = []
+    for edge in message.transforms:
+        p, q, stamp = edge.transform.translation, edge.transform.rotation, edge.header.stamp
+        frames = edge.header.frame_id.lstrip("/"), edge.child_frame_id.lstrip("/")
+        edges.append(Transform(*frames, stamp.sec * _SECOND + stamp.nanosec, (p.x, p.y, p.z, q.x, q.y, q.z, q.w)))
+    return edges
 
 
 def _walk_edge(walk: Walk) -> tuple[int, str, str, int]:

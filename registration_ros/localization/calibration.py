@@ -64,7 +64,7 @@ class Calibration:
         # A stamp that is off makes one step too long and the next too short. Slip does not.
         miss = (seen[X] - rolled[X]) * (guess.source == WHEELS)
         self._scatter, self._last_miss = self._scatter - LEARNING / 2 * (miss * self._last_miss + self._scatter), miss
-        if found := self._direction.add(seen, rolled):
+        if found := self._direction.add(self._in_true_base(seen), self._in_true_base(rolled)):
             self._turn(found, scan.points[np.abs(scan.points[:, TIME]).argmin(), SENSOR:RANGE].astype(float))
         seconds, lead = (scan.stamp_ns - before.stamp_ns) / 1e9, min(self.leads_ns, default=0) / 1e9
         if shift := self._clock.add(seen, rolled, seconds, self.offset_ns / 1e9, lead):
@@ -77,10 +77,14 @@ class Calibration:
             if self._order_odds > CERTAIN:
                 self.rays_reversed, self._order_odds = not self.rays_reversed, 0.0
 
+    def _in_true_base(self, step: list[float]) -> list[float]:
+        T = self.T_base_turned
+        return step if T is None else (np.reshape(step, (2, 3)) @ T[:3, :3].T).ravel().tolist()
+
     def _turn(self, pitch_and_yaw: tuple[float, float], sensor: np.ndarray) -> None:
         T = se3.invert(se3.from_xyz_rpy([0, 0, 0, 0, *pitch_and_yaw]))
         T[:3, 3] = sensor - T[:3, :3] @ sensor  # about the sensor
-        self.T_base_turned = T = T if self.T_base_turned is None else self.T_base_turned @ T
+        self.T_base_turned = T = T if self.T_base_turned is None else T @ self.T_base_turned
         self.changes += 1
         if abs(pitch_and_yaw[1]) > _STRETCH:  # the speeds that it has compared were not along the same axis
             self._clock = _Clock()

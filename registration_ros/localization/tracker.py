@@ -157,7 +157,7 @@ class Tracker:
         if self._looked_ns == step.scan.stamp_ns:
             if isinstance(self.world, PriorMap) and self.world.thickness > 3 * size:
                 far = self.world.far_faces(fit.hits[fit.hits >= 0], fit.T_target_source[:3, 3])
-                beyond += CERTAIN * max(far - BY_CHANCE, 0)
+                beyond += CERTAIN * max(far - BY_CHANCE / 4, 0)  # the pose has slid to one side of the walls
             self._narrow = self._narrow and _is_narrow(matcher.points)
             self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1

@@ -14,8 +14,8 @@ from registration_ros.geometry import se3
 from registration_ros.io.atomic import write_text
 from registration_ros.io.version import version
 from registration_ros.mapping.editing.edit import Edit, Edited
+from registration_ros.mapping.editing.findings import Findings
 from registration_ros.mapping.editing.survey import CLOSE, USABLE
-from registration_ros.mapping.editing.verdict import Findings
 from registration_ros.mapping.surfaces import ground_under, some_of
 from registration_ros.replay.page import Page, Place, Verdict, numbers
 from registration_ros.replay.plan import PATH_COLOUR, Plan, walls_of

@@ -80,7 +80,7 @@ def test_any_layout_gives_each_valid_point_once(layout, shape, order, wire, fram
     columns = dict(zip(["x", "y", "z", "time"], truth.T, strict=True))
     message = cloud(columns, *layout, height, padding, order, ROS1 if wire == "ros1" else ROS2, frame=f"/{frame}")
 
-    whole = decode.decode_cloud(message)
+    whole = decode.cloud_from_bytes(serialized(message, wire), ros1=wire == "ros1")
     assert (whole.stamp_ns, whole.frame, whole.flat) == (EPOCH * 10**9, frame, False)
     assert whole.points.dtype == np.float32 and whole.points.flags.c_contiguous
     timed = 4 if (~bad).sum() > 1 else 3
@@ -94,7 +94,9 @@ def test_any_layout_gives_each_valid_point_once(layout, shape, order, wire, fram
 @pytest.mark.parametrize("prefix", [512, 2000])
 def test_every_prefix_is_even_over_rows_and_columns(shape, prefix):
     message = cloud(numbered(shape[0] * shape[1]))
-    rows, columns = np.divmod(decode.decode_cloud(message, 4000).points[:prefix, 0].astype(int), shape[1])
+    rows, columns = np.divmod(
+        decode.cloud_from_bytes(serialized(message), 4000).points[:prefix, 0].astype(int), shape[1]
+    )
     for part in (rows * 4 // shape[0], columns * 4 // shape[1], rows % 4, columns % 4):
         np.testing.assert_allclose(np.bincount(part) / prefix, 0.25, atol=0.06)
 
@@ -103,7 +105,7 @@ def test_the_sample_moves_with_the_points_and_not_with_the_stamp():
     other = numbered(20_000)
     other["z"] += 0.001
     clouds = cloud(numbered(20_000), seconds=5.0), cloud(other, seconds=5.0), cloud(numbered(20_000), seconds=5.1)
-    samples = [decode.decode_cloud(one, 1000).points[:, 0] for one in clouds]
+    samples = [decode.cloud_from_bytes(serialized(one), 1000).points[:, 0] for one in clouds]
     assert len(np.intersect1d(samples[0], samples[1])) < 150
     np.testing.assert_array_equal(samples[0], samples[2])
 
@@ -156,8 +158,6 @@ def test_malformed_clouds_are_refused(change, words):
     for name, value in change.items():
         setattr(message, name, value)
     with pytest.raises(InputError, match=words):
-        decode.decode_cloud(message)
-    with pytest.raises(InputError, match=words):
         decode.cloud_from_bytes(serialized(message))
 
 
@@ -179,7 +179,7 @@ def test_laser_scans_drop_misses_and_time_each_ray():
     message = new("sensor_msgs/LaserScan", header(), -1.0, 0.75, 0.25, 0.01, 0.1, 0.1, 30.0, ranges, ranges[:0])
     truth = [(r * np.cos(k / 4 - 1), r * np.sin(k / 4 - 1), 0, k / 100) for k, r in ((0, 1), (2, 2), (7, 3))]
     wires = [decode.scan_from_bytes(serialized(message, wire)) for wire in ("cdr", "cdr_be")]
-    for scan in (decode.decode_scan(message), *wires):
+    for scan in wires:
         assert scan.flat
         np.testing.assert_allclose(scan.points[np.argsort(scan.points[:, 3])], truth, atol=1e-6)
     assert decode.restamped(scan, 10**9).stamp_ns == pytest.approx(930_000_000, abs=100)
@@ -194,7 +194,7 @@ def test_tf_and_odometry_with_names_of_any_length(names, wire):
     assert decode.decode_tf(tf_message(*edges)) == decode.tf_from_bytes(serialized(tf_message(*edges), wire)) == edges
     for edge in edges:
         message = odometry_message(edge)
-        assert decode.decode_odometry(message) == decode.odometry_from_bytes(serialized(message, wire)) == edge
+        assert decode.odometry_from_bytes(serialized(message, wire)) == edge
         assert decode.stamp_from_bytes(serialized(message, wire)) == edge.stamp_ns
 
 
@@ -209,8 +209,7 @@ def test_against_sensor_msgs_py():
     message = deserialize_message(serialized(cloud(dict(zip("xyz", xyz, strict=True)), layout, 22, 6)), PointCloud2)
     message.is_dense = False
     truth = sorted(map(list, reference.read_points(message, skip_nans=True)[["x", "y", "z"]].tolist()))
-    for ours in (decode.decode_cloud(message), decode.cloud_from_bytes(serialize_message(message))):
-        assert sorted(ours.points[:, :3].tolist()) == truth
+    assert sorted(decode.cloud_from_bytes(serialize_message(message)).points[:, :3].tolist()) == truth
 
 
 def test_a_real_cloud_with_an_unaligned_step(shared):

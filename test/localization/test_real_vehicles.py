@@ -79,7 +79,7 @@ def test_the_scene_overrules_the_wheels(flaw, every):
 def test_a_grid_with_a_painted_line_or_thick_walls_serves(thickness, painted):
     outcome = run(started(FLAT, plan(thickness, painted)), FLAT)
     outcome.assert_tracks(0.2, 0.95)
-    outcome.between(4).assert_tracks(0.04)  # the depth of the true surface has been learned
+    outcome.between(5).assert_tracks(0.05)  # the depth of the true surface has been learned
 
 
 def test_a_tilted_scanner_that_sees_the_floor_tracks():

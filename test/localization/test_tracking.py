@@ -184,7 +184,7 @@ def _dust(points):
     [
         ({"min_range": 3.0}, lambda points: np.count_nonzero(points[:, 7] < 3)),
         ({"max_range": 10.0}, lambda points: np.count_nonzero(points[:, 7] > 10)),
-        ({"voxel_size": 0.8}, lambda points: len(points) > 1500),
+        ({"voxel_size": 1.5}, lambda points: len(points) > 1000),
         ({"max_points": 500}, lambda points: len(points) > 500),
         ({"statistical_outlier_sigmas": 2.0}, _dust),
         ({"radius_outlier_radius": 0.8}, _dust),

@@ -44,7 +44,7 @@ def test_a_stop_is_recorded_and_its_replay_stops_there_too(hall, hall_map, tmp_p
         imu.publish(Imu())
         carried_ns = rig.now_ns
         rig.carry(35.0)
-        rig.drive_until(lambda: rig.status["localized"] == "false")
+        rig.drive_until(lambda: "stop: " in rig.log)
         click = PoseWithCovarianceStamped()
         click.header.frame_id, click.header.stamp = "map", runtime.time_message(rig.now_ns)
         click.pose.pose = pose_message(rig.drive.truth_at(rig.now_ns))

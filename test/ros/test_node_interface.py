@@ -11,6 +11,7 @@ from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry
 from nav_msgs.msg import Path as PathMessage
 from rcl_interfaces.srv import DescribeParameters
+from rclpy.serialization import serialize_message
 from scipy.spatial import cKDTree
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Bool
@@ -21,7 +22,7 @@ from visualization_msgs.msg import MarkerArray
 
 from registration_ros.geometry import se3
 from registration_ros.io.cloud_files import read_cloud, write_cloud
-from registration_ros.io.decode import decode_cloud, decode_tf
+from registration_ros.io.decode import cloud_from_bytes, decode_tf
 from registration_ros.ros import runtime
 from registration_ros.ros.conversions import pose_message
 from registration_ros.simulation.drive import Drive
@@ -106,7 +107,7 @@ def test_what_rviz_draws(rig, hall_map):
     survey = cKDTree(read_cloud(hall_map))
     for cloud in (maps[-1], scans[-1]):
         assert cloud.header.frame_id == "map"
-        assert np.median(survey.query(decode_cloud(cloud, 1000).points[:, :3])[0]) < 0.1
+        assert np.median(survey.query(cloud_from_bytes(serialize_message(cloud), 1000).points[:, :3])[0]) < 0.1
     last = paths[-1].poses[-1]
     x, y = rig.drive.truth_at(last.header.stamp.sec * 10**9 + last.header.stamp.nanosec)[:2, 3]
     assert math.dist((x, y), (last.pose.position.x, last.pose.position.y)) < 0.05
@@ -226,7 +227,7 @@ def test_map_swaps(rig, hall_map, tmp_path):
     stamp, *pose = rig.listener.poses[-1]
     assert pose[:3] - shift == pytest.approx(rig.drive.truth_at(round(stamp * 1e9))[:3, 3], abs=0.05)
     origin = [edge for message in static for edge in decode_tf(message) if edge.child == "map_origin"][-1].pose[:3]
-    drawn = decode_cloud(maps[-1], 1000).points[:, :3]
+    drawn = cloud_from_bytes(serialize_message(maps[-1]), 1000).points[:, :3]
     assert np.abs(drawn).max() < 2000
     assert np.median(cKDTree(read_cloud(hall_map)).query(drawn + (origin - shift))[0]) < 0.1
 
