@@ -5,7 +5,7 @@ import numpy as np
 from registration_ros.geometry import se3
 from registration_ros.io.bag_writer import write_bag
 from registration_ros.simulation import recording
-from registration_ros.simulation.drive import Drive, Sweep
+from registration_ros.simulation.drive import Capture, Drive
 from registration_ros.simulation.site import warehouse
 
 
@@ -28,7 +28,7 @@ class Recorded:
         messages = [recording.serialized(drive.start_ns, "/tf_static", recording.tf_message(*mounts))]
         for arrival_ns, event in self.events:
             seconds = (arrival_ns - drive.start_ns) / 1e9
-            if not isinstance(event, Sweep):
+            if not isinstance(event, Capture):
                 if edge := wheels(seconds, event):
                     messages.append(recording.serialized(arrival_ns, "/tf", recording.tf_message(edge)))
             elif sweep := scans(seconds, event):

@@ -19,7 +19,7 @@ from registration_ros.mapping.site_map import build_maps
 from registration_ros.mapping.solver import WORLD, Edge, misses, solve
 from registration_ros.mapping.verdict import judge
 from registration_ros.mapping.warm_up import warm_up_mapping
-from registration_ros.simulation.drive import Drive, Sweep
+from registration_ros.simulation.drive import Capture, Drive
 from registration_ros.simulation.scoring import score
 from registration_ros.simulation.sensors import PERIOD_NS, depth_camera, lidar, scanner
 from registration_ros.simulation.site import Scene, corridor, warehouse
@@ -32,7 +32,7 @@ def gathered(drive, seen=lambda sweep: sweep, before_scan=lambda localizer, inde
         for mount in drive.mounts():
             localizer.add_transform(mount, static=True)
         for _, event in drive.events():
-            if isinstance(event, Sweep):
+            if isinstance(event, Capture):
                 before_scan(localizer, scans := scans + 1)
                 cloud = seen(event).cloud()
                 order = slice(None) if cloud.flat else random.permutation(len(cloud.points))

@@ -10,7 +10,7 @@ DRIVE = "unfinished.pickle"  # there until the map is
 
 
 def main() -> int:
-    from registration_ros.io import map_process
+    from registration_ros.ros import map_process
 
     folder, status = Path(sys.argv[1]), 0
     try:

@@ -19,7 +19,7 @@ _STEP_NS = 5_000_000  # of the truth, and of the wheels' integration
 _STEPS_PER_ODOMETRY = 4  # 50 Hz
 
 
-class Sweep(NamedTuple):
+class Capture(NamedTuple):
     sensor: Sensor
     stamp_ns: int  # of its start
     ranges: np.ndarray  # rows x columns, NaN where nothing returned
@@ -94,7 +94,7 @@ class Drive:
         for step in range(0, len(poses), _STEPS_PER_ODOMETRY):
             yield Transform("odom", "base_link", self.start_ns + step * _STEP_NS, tuple(poses[step].tolist()))
 
-    def sweep(self, index: int, sensor: Sensor | None = None) -> Sweep:
+    def sweep(self, index: int, sensor: Sensor | None = None) -> Capture:
         """Each column is cast from where the vehicle is at that column's time."""
         sensor = sensor or self.sensors[0]
         begin, T_base_sensor = index * PERIOD_NS / 1e9, se3.from_xyz_rpy(sensor.mount)
@@ -107,12 +107,12 @@ class Drive:
                 ranges[:, : round(share * ranges.shape[1])] = 0.4
         random = np.random.default_rng([self.seed, index, *sensor.frame.encode()])
         ranges = ranges + sensor.noise * random.standard_normal(ranges.shape, np.float32)
-        return Sweep(sensor, self.start_ns + index * PERIOD_NS, np.where(ranges < sensor.reach, ranges, np.nan))
+        return Capture(sensor, self.start_ns + index * PERIOD_NS, np.where(ranges < sensor.reach, ranges, np.nan))
 
-    def events(self) -> Iterator[tuple[int, Transform | Sweep]]:
+    def events(self) -> Iterator[tuple[int, Transform | Capture]]:
         """Odometry and sweeps in order of arrival, each with that time. A sweep arrives when it is complete."""
         sweeps = (self.sweep(index, sensor) for index in range(self.scans) for sensor in self.sensors)
-        wheels: Iterator[tuple[int, Transform | Sweep]] = ((edge.stamp_ns, edge) for edge in self.odometry())
+        wheels: Iterator[tuple[int, Transform | Capture]] = ((edge.stamp_ns, edge) for edge in self.odometry())
         return heapq.merge(wheels, ((sweep.stamp_ns + PERIOD_NS, sweep) for sweep in sweeps), key=lambda pair: pair[0])
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from rosbags.typesys.store import Typestore
 
 from registration_ros.io.cloud_files import write_cloud
 from registration_ros.localization.messages import Transform
-from registration_ros.simulation.drive import Drive, Sweep
+from registration_ros.simulation.drive import Capture, Drive
 
 _FLOAT32 = 7
 
@@ -31,7 +31,7 @@ def messages(drive: Drive, odometry: tuple[str, ...] = ("odom", "tf")) -> Iterat
     """In order of arrival. `odometry` says on which of the two topics the wheels report."""
     yield serialized(drive.start_ns, "tf_static", tf_message(*drive.mounts()))
     for arrival_ns, event in drive.events():
-        if isinstance(event, Sweep):
+        if isinstance(event, Capture):
             yield serialized(arrival_ns, event.sensor.topic, sweep_message(event))
         else:
             for topic in odometry:
@@ -56,7 +56,7 @@ def serialized(arrival_ns: int, topic: str, message: Any) -> Message:
     return Message(arrival_ns, topic, kind, bytes(_types().serialize_cdr(message, kind)))
 
 
-def sweep_message(sweep: Sweep) -> Any:
+def sweep_message(sweep: Capture) -> Any:
     """A LaserScan, or an organized PointCloud2 of x, y, z and time."""
     sensor, header = sweep.sensor, _header(sweep.stamp_ns, sweep.sensor.frame)
     rows, columns = sweep.ranges.shape

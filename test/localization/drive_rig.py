@@ -9,7 +9,7 @@ from registration_ros.config.settings import Settings
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Cloud
 from registration_ros.localization.prior_map import PriorMap
-from registration_ros.simulation.drive import Sweep
+from registration_ros.simulation.drive import Capture
 from registration_ros.simulation.scoring import score, trajectory_of
 from registration_ros.simulation.site import warehouse
 
@@ -35,7 +35,7 @@ def started(drive, prior=None, **settings):
 def messages(drive):
     """Seconds into the drive, and a Cloud or an odometry Transform, in order of arrival."""
     for _, event in drive.events():
-        yield (event.stamp_ns - drive.start_ns) / SECOND, event.cloud() if isinstance(event, Sweep) else event
+        yield (event.stamp_ns - drive.start_ns) / SECOND, event.cloud() if isinstance(event, Capture) else event
 
 
 def on_clouds(drive, change):

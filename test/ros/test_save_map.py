@@ -80,6 +80,7 @@ def test_no_unsaved_map_is_lost(tmp_path):
         rig.wait(lambda: rig.log.count("saved the map as") == 2, FIRST_START)
         (second,) = set(maps.iterdir()) - {first, cut_off}
         assert spans(cut_off / "map.pcd", site, drive, began_ns) and spans(second / "map.pcd", site, drive, again_ns)
+        rig.call(Empty, "reinitialize_global_localization")  # by now the vehicle may have left so small a map
         rig.drive_until(lambda: rig.status["map_version"])
         assert rig.status["map_id"] == f"{first.name}-{rig.status['map_version'][:8]}"
     assert len(list(maps.iterdir())) == 3 and not list(maps.glob(f"*/{map_job.DRIVE}"))
