@@ -17,7 +17,7 @@ from registration_ros.mapping.keyframes import MOST_RAYS, Placed
 
 _BATCH = 20  # keyframes
 _RAYS, _FEWEST_RAYS = 1_800_000, 3000  # in all, and of a keyframe, whose first are the long ones
-_FEW_RAYS = 1000
+_FEW_RAYS, _UNMERGED = 1000, 1_000_000
 _NEAR, _SKIMMED = 0.5, 12  # voxels: how near a ray must pass to a point, and the most of its end that does not count
 _SEEN_THROUGH, _SEEN_THROUGH_FLAT = 0.27, 0.6  # share of the sightings; in one plane, rays cross a place far more often
 _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
@@ -25,17 +25,13 @@ _HITS, _PASSES, _LAST_SEEN = 3, 4, 5  # columns of a tally, after the point
 
 def fuse(placed: Placed, voxel: float) -> np.ndarray:
     """The mean of each voxel's points, without ever holding all of them."""
-
-    def summed(share: Placed) -> np.ndarray:
-        parts = [np.zeros((0, 4))]
-        for first in range(0, len(share), _BATCH):
-            means, labels = voxelize(np.vstack([one.ends(T) for one, T in share[first : first + _BATCH]]), voxel)
-            parts.append(np.column_stack([means, np.bincount(labels)]))
-            if sum(map(len, parts[1:])) > 2 * len(parts[0]):
-                parts = [_merged(parts, voxel)]
-        return np.vstack(parts)
-
-    return _merged(_in_halves(summed, placed), voxel)[:, :3].copy()
+    parts = [np.zeros((0, 4), np.float32)]
+    for first in range(0, len(placed), _BATCH):
+        means, labels = voxelize(np.vstack([one.ends(T) for one, T in placed[first : first + _BATCH]]), voxel)
+        parts.append(np.column_stack([means, np.bincount(labels)]).astype(np.float32))
+        if sum(map(len, parts[1:])) > max(len(parts[0]) / 2, _UNMERGED):
+            parts = [_merged(parts, voxel)]
+    return _merged(parts, voxel)[:, :3].astype(float)
 
 
 def _merged(parts: list[np.ndarray], voxel: float) -> np.ndarray:
@@ -43,7 +39,11 @@ def _merged(parts: list[np.ndarray], voxel: float) -> np.ndarray:
     rows = np.vstack(parts)
     labels = voxelize(rows[:, :3], voxel)[1]
     counts = np.bincount(labels, rows[:, 3])
-    return np.column_stack([*(np.bincount(labels, rows[:, k] * rows[:, 3]) / counts for k in range(3)), counts])
+    merged = np.empty((len(counts), 4), np.float32)
+    for k in range(3):
+        merged[:, k] = np.bincount(labels, rows[:, k].astype(float) * rows[:, 3]) / counts
+    merged[:, 3] = counts
+    return merged
 
 
 def _in_halves(work: Callable[[Placed], np.ndarray], placed: Placed) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,12 @@ class Graph:
 
     def placed(self, nodes: Iterable[int]) -> Placed:
         return [(one, self.poses[k] @ T) for k in nodes for one, T in self.submaps[k].placed_in(self.submaps[k])]
+
+    def keep_only(self, nodes: Collection[int]) -> None:
+        """Drops the rays of all other submaps."""
+        self.submaps[:] = [one if k in nodes else one._replace(keyframes=()) for k, one in enumerate(self.submaps)]
+        self._kept &= np.isin(np.arange(len(self.submaps)), list(nodes))
+        self._targets.clear()
 
     def cell_of(self, nodes: Iterable[int]) -> float:
         return float(np.median([self.submaps[k].kind.cell for k in nodes]))

@@ -126,7 +126,7 @@ def _standing_and_floor(
 
 def _voxel(cell: float, flat: bool) -> float:
     """About half a cell, and a size that the occupancy grid's cells are whole multiples of."""
-    return 0.05 if flat else 0.05 * 2.0 ** round(math.log2(cell / 0.1))
+    return 0.05 if flat else 0.05 * 2.0 ** round(math.log2(cell / 0.075))
 
 
 def _fringe(points: np.ndarray, voxel: float, hits: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ def judge(atlas: Atlas) -> Judgement:
     figures = {
         "metres_mapped": mapped,
         "metres_driven": sum(one.metres for one in graph.submaps),
+        "keyframes": sum(len(graph.submaps[k].keyframes) for k in site.piece),
         "loops": len(loops),
         "largest_drift_m": graph.largest_drift,
         "closure_residual_m": float(np.sqrt(np.mean(left**2))) if own else math.nan,
@@ -98,11 +100,16 @@ def _judge_walls(atlas: Atlas, judgement: Judgement) -> None:
         judgement.faults.append(f"A loop is left open at {_places(count)}, where walls may be doubled.")
 
 
-def add_look_alikes(atlas: Atlas, judgement: Judgement, prior: PriorMap) -> None:
-    """Wakes a vehicle up at some places along the drive, in the map as the localizer has it."""
+def add_look_alikes(atlas: Atlas, judgement: Judgement, load: Callable[[], PriorMap]) -> None:
+    """Wakes a vehicle up at some places along the drive, in the map as the localizer has it.
+
+    To make room for that map, the graph gives up its other rays.
+    """
     graph = atlas.graph
     nodes = [int(k) for k in atlas.maps[0].piece if graph.submaps[k].keyframes and not graph.submaps[k].middle.weak]
     nodes = nodes[:: max(math.ceil(len(nodes) / _SEARCHED), _SEARCH_EVERY)]
+    graph.keep_only(nodes)
+    prior = load()
     alike = [k for k in nodes if len(search_for(graph, k, prior, 1).run()[0].places) > 1]
     text = "Another place looks the same, so a vehicle that starts here needs an initial pose or a short drive"
     judgement.spots.extend(Spot("ambiguous", text, _position(atlas, k)) for k in alike)

@@ -53,6 +53,7 @@ def map_drives(
         atlas = build_maps(
             drive, old, Hint(se3.from_xyz_rpy(start), CLICK, has_height=bool(start[2])) if start else None
         )
+        del drive  # the atlas has what is still needed of it
         if not atlas.maps:
             raise NoMap(
                 f"the drive has no certain place in {settings.map_path}; check that it is of the same site and "
@@ -68,7 +69,7 @@ def map_drives(
     _judge_legs(log, atlas, results, judgement)
     if not judgement.faults:
         with contextlib.suppress(InputError):
-            add_look_alikes(atlas, judgement, load_map(folder / ("map.yaml" if flat else "map.pcd"), settings))
+            add_look_alikes(atlas, judgement, lambda: load_map(folder / ("map.yaml" if flat else "map.pcd"), settings))
     summary = results.summarize(
         settings,
         len(seconds),
@@ -120,7 +121,6 @@ def _facts(atlas: Atlas, judgement: Judgement, old_path: str) -> dict[str, Any]:
             {"kind": spot.kind, "x": round(spot.position[0], 2), "y": round(spot.position[1], 2)}
             for spot in judgement.spots
         ],
-        "keyframes": sum(len(atlas.graph.submaps[k].keyframes) for k in site.piece),
         "map_points": len(site.points),
         "cleared_points": site.cleared,
     }
