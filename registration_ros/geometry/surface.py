@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from registration_ros.errors import InputError
 from registration_ros.geometry import cells as grid
+from registration_ros.geometry import pages
 from registration_ros.geometry.patches import THICKNESS, fit_planes
 from registration_ros.geometry.rays import pierced
 
@@ -24,6 +26,7 @@ class Surface:
     centroids: np.ndarray  # rows of x, y, z, count; only needed for inserting
     used: np.ndarray  # patches, blocks
     roughness: float  # the error that even a patch that looks perfectly flat may have
+    folder: Path | None = None  # for the arrays that grow too large for memory
 
     @classmethod
     def empty(cls, size: float, flat: bool = False) -> Surface:
@@ -32,17 +35,16 @@ class Surface:
         return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]), 0.4 * size)
 
     @classmethod
-    def of(cls, points: np.ndarray, size: float, flat: bool = False) -> Surface:
+    def of(cls, points: np.ndarray, size: float, flat: bool = False, folder: Path | None = None) -> Surface:
         """Of N x 3 finite points."""
         points = np.asarray(points, np.float32)
         if not max(-points.min(), points.max()) < grid.REACH * size:
             raise InputError(f"points lie over {grid.REACH * size:.0f} m out; remove the strays, or use larger cells")
-        order = np.zeros(len(points), np.int64)
-        for axis in range(3):  # neighbours in space become neighbours in memory
-            order = (order << 20) + np.floor(points[:, axis] / np.float32(8 * size)).astype(np.int64)
-        surface = cls.empty(size, flat)
-        surface.insert(points.take(np.argsort(order, kind="stable"), axis=0))
-        thickness = surface.patches[: len(surface) : len(surface) // 10_000 + 1, THICKNESS]
+        surface = replace(cls.empty(size, flat), folder=folder)
+        surface.insert(_in_order(points, size, folder))
+        if surface.table.nbytes > pages.LARGE:  # it is read all over, so all of it takes memory
+            surface._rehash(int(surface.used[1]) * 3 // 2)
+        thickness = pages.every(surface.patches[: len(surface), THICKNESS], len(surface) // 10_000 + 1)
         surface.roughness = min(2 * float(np.sqrt(np.median(thickness))), surface.roughness)
         return surface
 
@@ -70,22 +72,30 @@ class Surface:
             self._make_room(min(len(points), 4096, max(256, len(self) // 4)))
             grown.append(grid.insert(self.table, self.cells, self.centroids, self.used, self.size, points, settled))
             points = points[len(grown[-1]) :]
+            if self.folder:
+                pages.trim()
         changed = np.zeros(len(self) + 1, bool)
-        for some in grown:
-            changed[some] = True
-        chosen = np.flatnonzero(changed[:-1])
-        fit_planes(self.table, self.cells, self.centroids, self.patches, self.size, self.flat, chosen)
+        while grown:
+            changed[grown.pop()] = True
+        if len(self) > len(self.patches):
+            self.patches = _grown(self.patches[:settled], len(self.centroids), 0, self.folder)
+        for run in pages.runs(len(self)):
+            chosen = run.start + np.flatnonzero(changed[run])
+            fit_planes(self.table, self.cells, self.centroids, self.patches, self.size, self.flat, chosen)
 
     def _make_room(self, points: int) -> None:
         patches, blocks = len(self) + points, int(self.used[1]) + points * grid.BLOCKS_PER_POINT // 8 + 64
-        if patches > len(self.patches):
-            self.patches, self.centroids = (_grown(rows, 2 * patches, 0) for rows in (self.patches, self.centroids))
+        if patches > len(self.centroids):
+            self.centroids = _grown(self.centroids, 2 * patches, 0, self.folder)
         if blocks > len(self.cells):
-            self.cells = _grown(self.cells, blocks * 3 // 2, -1)
+            self.cells = _grown(self.cells, blocks * 3 // 2, -1, self.folder)
         if 2 * blocks > len(self.table):
-            keys, blocks_of_keys = self.table[self.table[:, 0] != -1].T.copy()
-            self.table = _table(2 * blocks)
-            grid.fill_table(self.table, keys, blocks_of_keys)
+            self._rehash(2 * blocks)
+
+    def _rehash(self, slots: int) -> None:
+        keys, blocks = self.table[self.table[:, 0] != -1].T.copy()
+        self.table = _table(slots)
+        grid.fill_table(self.table, keys, blocks)
 
     def only(self, kept: np.ndarray) -> Surface:
         """A copy that has forgotten all but the patches with these numbers, which ascend."""
@@ -108,9 +118,22 @@ def _table(least: int) -> np.ndarray:
     return table
 
 
-def _grown(rows: np.ndarray, count: int, fill: int) -> np.ndarray:
-    more = np.zeros((count, rows.shape[1]), rows.dtype)  # zeros take no memory until they are written
-    more[: len(rows)] = rows
-    if fill:
-        more[len(rows) :] = fill
+def _in_order(points: np.ndarray, size: float, folder: Path | None) -> np.ndarray:
+    """Neighbours in space become neighbours in memory."""
+    keys = np.zeros(len(points), np.int64)
+    for run in pages.runs(len(points)):
+        for axis in range(3):
+            keys[run] = (keys[run] << 20) + np.floor(points[run, axis] / np.float32(8 * size)).astype(np.int64)
+    order, ordered = np.argsort(keys, kind="stable"), pages.zeros(points.shape, np.float32, folder)
+    for run in pages.runs(len(points)):
+        ordered[run] = points.take(order[run], axis=0)
+    return ordered
+
+
+def _grown(rows: np.ndarray, count: int, fill: int, folder: Path | None = None) -> np.ndarray:
+    more = pages.zeros((count, rows.shape[1]), rows.dtype, folder)  # zeros take no memory until they are written
+    for run in pages.runs(len(rows)):
+        more[run] = rows[run]
+    for run in pages.runs(count, len(rows)) if fill else ():
+        more[run] = fill
     return more

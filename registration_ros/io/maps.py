@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import logging
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +12,14 @@ import numpy as np
 from registration_ros.cache import cache_dir
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
-from registration_ros.io.atomic import atomic_write
+from registration_ros.io.array_file import read_arrays, write_arrays
 from registration_ros.io.cloud_files import LARGEST_FILE
 from registration_ros.io.grid_image import open_image
 from registration_ros.io.map_sources import cloud_files, find_map, read_map_cloud
 from registration_ros.io.occupancy import GridFile, Plan, is_grid, plan_of, read_grid_file, read_plan
 from registration_ros.io.reading import digest, reading
 from registration_ros.io.units import evident_unit
-from registration_ros.localization.prior_map import FORMAT, PriorMap
+from registration_ros.localization.prior_map import FORMAT, CentredCloud, PriorMap
 
 CACHE_BYTES = 4 << 30
 _READING = 2  # raised when a file gives other points than before, so that the cache follows
@@ -38,13 +37,7 @@ def _identity(files: list[Path], placement: str = "") -> str:
 
 def _recall(entry: Path, identity: str) -> PriorMap | None:
     try:
-        arrays = {}
-        with zipfile.ZipFile(entry) as archive:
-            for name in archive.namelist():
-                with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
-                    if member.read(1):  # the checksum is compared only at a member's end
-                        return None
+        arrays = read_arrays(entry, held=["table"])  # every scan reads all over it
         prior = PriorMap.from_arrays(arrays, identity)
     except MemoryError:
         raise
@@ -62,9 +55,10 @@ def _remember(entry: Path, prior: PriorMap) -> None:
     if room < 0:
         return
     with contextlib.suppress(OSError, InputError):
-        with atomic_write(entry) as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type, unused-ignore]
-        others = [path for path in entry.parent.iterdir() if path.suffix in (".npz", ".part") and path != entry]
+        write_arrays(entry, arrays)
+        others = [
+            path for path in entry.parent.iterdir() if path.suffix in (".arrays", ".npz", ".part") and path != entry
+        ]
         for other in sorted(others, key=lambda path: -path.stat().st_mtime):
             room -= other.stat().st_size
             if room < 0:
@@ -82,14 +76,15 @@ def load_map(path: str | Path, settings: Settings) -> PriorMap:
             identity = _identity([Path(grid.image)], repr(grid.updated({"image": ""})))
     else:
         identity = _identity(cloud_files(found))
-    entry = cache_dir() / "maps" / f"{identity}-{_READING}.{FORMAT}-{settings.map_resolution!r}.npz"
+    entry = cache_dir() / "maps" / f"{identity}-{_READING}.{FORMAT}-{settings.map_resolution!r}.arrays"
     prior = _recall(entry, identity)
     if prior is None:
         if grid:
             prior = _prior_of(read_plan(grid), settings, identity)
         else:
-            prior = PriorMap.build(_announced(_in_metres(found)), settings, identity=identity)
+            prior = PriorMap.of(CentredCloud.of(_announced(_in_metres(found))), settings, identity, folder=entry.parent)
         _remember(entry, prior)
+        prior = _recall(entry, identity) or prior  # which frees the files that building took
     return prior
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +15,46 @@ from registration_ros.errors import InputError
 from registration_ros.fitting.field import TILE, Field, field_cell
 from registration_ros.fitting.floor import storeys
 from registration_ros.fitting.likelihood import Extent
-from registration_ros.geometry import se3
-from registration_ros.geometry.patches import LEVEL, NORMAL_Z, THIN, TILT, plane_labels
+from registration_ros.geometry import pages, se3
+from registration_ros.geometry.patches import LEVEL, NORMAL_Z, THIN, TILT
+from registration_ros.geometry.planes import plane_sizes
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 12  # of `to_arrays`, and of how `build` fills them
+FORMAT = 13  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
 _SAMPLE = 200_000  # points that stand for a map
+_GROUP = 1024  # consecutive patches, which lie close together; it divides pages.RUN
 _NEAR = 400  # cells of the surface
 _FINEST, _COARSEST = 0.02, 0.1  # metres, unless the points are farther apart
+
+
+class CentredCloud(NamedTuple):
+    """A map's points in half the memory: float32 keeps its millimetres only near an origin."""
+
+    points: np.ndarray
+    origin: np.ndarray
+    flat: bool
+    across: float  # metres, without the strays
+
+    @classmethod
+    def of(cls, points: np.ndarray, flat: bool = False) -> CentredCloud:
+        if len(points) < _FEWEST_POINTS:
+            raise InputError(f"the map has only {len(points)} points; give a map of the whole site")
+        some = points[:: len(points) // _SAMPLE + 1]
+        centre, (low, high) = np.median(some, axis=0), np.percentile(some, [1, 99], axis=0)
+        origin = np.round(centre, -2) if np.abs(centre).max() > 1000 else np.zeros(3)
+        flat = flat or not np.ptp(points[:, 2].astype(np.float32))
+        local = np.subtract(points, origin, out=np.empty(points.shape, np.float32), casting="unsafe")
+        if max(-local.min(), local.max()) > _FARTHEST:  # such as the (0, 0, 0) of a missed return in a UTM map
+            inside = np.abs(local).max(axis=1) <= _FARTHEST
+            local = local[inside] if inside.mean() > LEVEL else local
+        if flat:
+            local[:, 2], origin[2] = 0, points[0, 2]
+        return cls(local, origin, flat, float(np.linalg.norm(high - low)))
 
 
 class PriorMap:
@@ -39,6 +68,7 @@ class PriorMap:
         self._free = np.zeros((0, 3))
         self._features: dict[float, Features] = {}
         self._near = NearField()
+        self._last_place = np.zeros(3)
 
     @classmethod
     def build(
@@ -51,20 +81,22 @@ class PriorMap:
         thickness: float = 0.0,
     ) -> PriorMap:
         """`free` are places that a grid knows to be empty."""
-        if len(points) < _FEWEST_POINTS:
-            raise InputError(f"the map has only {len(points)} points; give a map of the whole site")
-        some = points[:: len(points) // _SAMPLE + 1]
-        centre, (low, high) = np.median(some, axis=0), np.percentile(some, [1, 99], axis=0)
-        origin = np.round(centre, -2) if np.abs(centre).max() > 1000 else np.zeros(3)
-        flat = flat or not np.ptp(points[:, 2].astype(np.float32))
-        local = np.subtract(points, origin, out=np.empty(points.shape, np.float32), casting="unsafe")
-        if max(-local.min(), local.max()) > _FARTHEST:  # such as the (0, 0, 0) of a missed return in a UTM map
-            inside = np.abs(local).max(axis=1) <= _FARTHEST
-            local = local[inside] if inside.mean() > LEVEL else local
-        if flat:
-            local[:, 2], origin[2] = 0, points[0, 2]
-        size = settings.map_resolution or _resolution(local, float(np.linalg.norm(high - low)), flat)
-        prior = cls(Surface.of(local, size, flat), origin, identity, thickness)
+        return cls.of(CentredCloud.of(points, flat), settings, identity, free, thickness)
+
+    @classmethod
+    def of(
+        cls,
+        cloud: CentredCloud,
+        settings: Settings,
+        identity: str = "",
+        free: np.ndarray | None = None,
+        thickness: float = 0.0,
+        folder: Path | None = None,
+    ) -> PriorMap:
+        """With a `folder`, the large arrays lie in nameless files there."""
+        points, origin, flat, across = cloud
+        size = settings.map_resolution or _resolution(points, across, flat)
+        prior = cls(Surface.of(points, size, flat, folder), origin, identity, thickness)
         prior._free = prior._free if free is None else free - origin
         return cls.from_arrays(prior.to_arrays(), identity)  # without what only building needs
 
@@ -81,6 +113,7 @@ class PriorMap:
             "T_map_grid": field.T_map_grid,
             "tops": self.extent.tops,
             "floors": self.floors,
+            "bounds": self.bounds,
         }
 
     @classmethod
@@ -90,7 +123,7 @@ class PriorMap:
         used, no_centroids = np.array([len(patches), len(cells)]), np.zeros((0, 4), np.float32)
         surface = Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used, roughness)
         prior = cls(surface, np.array(origin), identity, thickness)
-        prior.walls, prior.floors = arrays["walls"], arrays["floors"]
+        prior.walls, prior.floors, prior.bounds = arrays["walls"], arrays["floors"], arrays["bounds"]
         prior.field = Field(arrays["scores"], arrays["T_map_grid"], cell)
         prior.extent = _extent(prior.field, arrays["tops"])
         return prior
@@ -104,9 +137,17 @@ class PriorMap:
         """Which patches are part of the building, by the size of the plane that they lie in."""
         surface = self.surface
         slack = THIN * (1 + self.flat)  # a grid's walls are ragged
-        labels = plane_labels(surface.table, surface.cells, surface.patches[: len(surface)], surface.size, slack)
         least = _WALL_LENGTH / surface.size if self.flat else _WALL_AREA / surface.size**2
-        return np.asarray(np.bincount(labels) >= max(least, _WALL_AREA))[labels]
+        return plane_sizes(surface, slack) >= max(least, _WALL_AREA)
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """The least and the greatest corner of each group of patches."""
+        points, boxes = self.surface.points, []
+        for run in pages.runs(len(points)):
+            firsts = np.arange(0, len(points[run]), _GROUP)
+            boxes.append(np.stack([bound.reduceat(points[run], firsts) for bound in (np.minimum, np.maximum)], axis=1))
+        return np.vstack(boxes)
 
     @functools.cached_property
     def field(self) -> Field:
@@ -120,13 +161,17 @@ class PriorMap:
         turns = [tilt @ se3.from_xyz_rpy([0, 0, 0, 0, 0, yaw]) for yaw in np.linspace(0, math.pi / 2, 2 * TILE)]
         turn = min(turns, key=lambda T: float(np.ptp(points[::TILE] @ T[:3, :2], axis=0).prod()))
         field = Field.spanning(points, turn, field_cell(self.surface), self.flat)
-        field.paint(patches)
+        for run in pages.runs(len(patches)):
+            field.paint(patches[run])
         return field
 
     def field_near(self, position: np.ndarray) -> Field:
         """The whole map's, unless the map is so large that its cells had to be longer."""
+        if math.dist(position, self._last_place) > _NEAR * self.surface.size / 4:
+            self._last_place = position.copy()
+            pages.trim()
         fine = self.field.cell <= field_cell(self.surface)
-        return self.field if fine else self._near.of(self.surface, position)
+        return self.field if fine else self._near.of(self.surface, position, self.bounds)
 
     @functools.cached_property
     def extent(self) -> Extent:
@@ -169,7 +214,7 @@ class PriorMap:
     def _some(self) -> tuple[np.ndarray, np.ndarray]:
         """An even sample of the patches, and which of them are walls."""
         step = min(len(self.surface) // _SAMPLE + 1, TILE // 2)
-        return self.surface.patches[: len(self.surface) : step], self.walls[::step]
+        return pages.every(self.surface.patches[: len(self.surface)], step), self.walls[::step]
 
     def features(self, voxel: float) -> Features:
         if voxel not in self._features:
@@ -178,7 +223,7 @@ class PriorMap:
 
     def sample(self, limit: int) -> np.ndarray:
         """At most so many points, in the map frame."""
-        return self.surface.points[:: math.ceil(len(self.surface) / limit)] + self.origin
+        return pages.every(self.surface.points, math.ceil(len(self.surface) / limit)) + self.origin
 
 
 class NearField:
@@ -188,12 +233,20 @@ class NearField:
         self._made: tuple[Field, Surface, np.ndarray] | None = None
         self._painted = 0
 
-    def of(self, surface: Surface, position: np.ndarray) -> Field:
+    def of(self, surface: Surface, position: np.ndarray, bounds: np.ndarray | None = None) -> Field:
+        """With a PriorMap's `bounds`, only the patches nearby are read."""
         reach = _NEAR * surface.size * np.array([1, 1, 1 / 4])
         if self._made is None or self._made[1] is not surface or (abs(position - self._made[2]) > reach / 4).any():
             corners = np.array([position - reach, position + reach])
             field = Field.spanning(corners, np.eye(4), field_cell(surface), surface.flat)
             self._made, self._painted = (field, surface, position.copy()), 0
+            if bounds is not None:
+                low = field.T_map_grid[:3, 3] - field.cell
+                high = low + field.cell * (np.array(field.scores.shape[::-1]) + 2)
+                near = ((bounds[:, 1] >= low) & (bounds[:, 0] <= high))[:, : 3 - surface.flat].all(axis=1)
+                for first in _GROUP * np.flatnonzero(near):
+                    field.paint(surface.patches[first : min(first + _GROUP, len(surface))])
+                self._painted = len(surface)
         self._made[0].paint(surface.patches[self._painted : len(surface)])
         self._painted = len(surface)
         return self._made[0]

@@ -17,7 +17,7 @@ from std_msgs.msg import ColorRGBA, Header
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker, MarkerArray
 
-from registration_ros.geometry import se3
+from registration_ros.geometry import pages, se3
 from registration_ros.localization.estimate import Estimate, State, Status
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.ros import runtime
@@ -153,4 +153,4 @@ def _upright(prior: PriorMap) -> np.ndarray:
 
 
 def _some(rows: np.ndarray, limit: int) -> np.ndarray:
-    return rows[:: len(rows) // limit + 1]
+    return pages.every(rows, len(rows) // limit + 1)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -9,9 +10,11 @@ from scipy.spatial import cKDTree
 
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
+from registration_ros.geometry import pages
 from registration_ros.io import grid_image, maps
 from registration_ros.io.cloud_files import read_cloud, write_cloud
 from registration_ros.io.occupancy import plan_of, read_cells, read_grid_file, read_plan, wall_points
+from registration_ros.localization.prior_map import NearField, PriorMap
 
 
 @pytest.fixture
@@ -59,6 +62,53 @@ def test_the_cache_is_bounded_and_optional(room, monkeypatch):
     assert not entry.exists() and len(list(entry.parent.iterdir())) == 1
     monkeypatch.setattr(maps, "cache_dir", lambda: room)  # a file, so that not even root can write under it
     assert same(first, maps.load_map(room, Settings(map_resolution=0.2)))
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(pages, "LARGE", 1 << 14)
+
+
+def no_room(*_):
+    raise OSError("No space left on device")
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("cache", ["usable", "too small", "full disk", "unwritable"])
+def test_a_map_in_files_equals_one_in_memory(room, monkeypatch, cache):
+    expected = PriorMap.build(read_cloud(room), Settings())
+    monkeypatch.setattr(pages, "RUN", 1 << 11)
+    if cache == "too small":
+        monkeypatch.setattr(maps, "CACHE_BYTES", 0)
+    elif cache == "full disk":
+        monkeypatch.setattr(os, "posix_fallocate", no_room)
+    elif cache == "unwritable":
+        monkeypatch.setattr(maps, "cache_dir", lambda: room)
+    for _ in range(2):
+        prior = maps.load_map(room, Settings())
+        assert same(expected, prior) and np.array_equal(expected.sample(999), prior.sample(999))
+        assert (prior.surface.nearest(read_cloud(room)) >= 0).all()
+    assert len(list(room.parent.glob("cache/maps/*"))) == (cache in ("usable", "full disk"))
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_a_map_in_use_outlives_its_cache_entry(room):
+    expected, prior = PriorMap.build(read_cloud(room), Settings()), maps.load_map(room, Settings())
+    (entry,) = room.parent.glob("cache/maps/*")
+    (room.parent / "other").write_bytes(b"other")
+    (room.parent / "other").replace(entry)
+    assert same(expected, prior)
+    entry.unlink()
+    pages.trim()
+    assert same(expected, prior)
+
+
+def test_a_field_of_the_nearby_patches_lacks_nothing():
+    points = np.random.default_rng(0).uniform(0, (60, 2, 1), (200_000, 3))
+    points[:, 1] = points[:, 1].round()
+    prior, position = PriorMap.build(points, Settings(map_resolution=0.04)), np.array([30.0, 1, 0])
+    scores = NearField().of(prior.surface, position, prior.bounds).scores
+    assert scores.any() and np.array_equal(scores, NearField().of(prior.surface, position).scores)
 
 
 def test_loading_imports_nothing_slow(room):

@@ -117,7 +117,7 @@ def test_sigterm_does_not_wait_for_the_map(hall_map, tmp_path, monkeypatch):
             assert process.poll() is None, log.read_text()
             time.sleep(0.05)
     assert process.returncode == 0 and "shut down" in log.read_text()
-    assert not list(tmp_path.glob("maps/*.npz"))
+    assert not list(tmp_path.glob("maps/*.arrays"))
 
 
 def test_no_private_name_of_rclpy_is_used():
