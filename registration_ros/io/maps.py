@@ -38,7 +38,7 @@ def _identity(files: list[Path], placement: str = "") -> str:
 def _recall(entry: Path, identity: str) -> PriorMap | None:
     try:
         arrays = read_arrays(entry, held=["table"])  # every scan reads all over it
-        prior = PriorMap.from_arrays(arrays, identity)
+        prior = PriorMap.from_arrays(arrays, identity, entry.parent)
     except MemoryError:
         raise
     except Exception:  # missing, or damaged in any way at all

@@ -16,18 +16,19 @@ from registration_ros.fitting.field import TILE, Field, field_cell
 from registration_ros.fitting.floor import storeys
 from registration_ros.fitting.likelihood import Extent
 from registration_ros.geometry import pages, se3
+from registration_ros.geometry.groups import group_bounds, groups_near
 from registration_ros.geometry.patches import LEVEL, NORMAL_Z, THIN, TILT
 from registration_ros.geometry.planes import plane_sizes
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxel_centroids
+from registration_ros.localization.map_features import describe_in_squares
 from registration_ros.registration.fpfh import Features, describe
 
-FORMAT = 13  # of `to_arrays`, and of how `build` fills them
+FORMAT = 14  # of `to_arrays`, and of how `build` fills them
 _WALL_AREA, _WALL_LENGTH = 6.0, 2.0  # m², and m in a 2D map: larger than the face of any load
 _FEWEST_POINTS = 50
 _FARTHEST = 40_000.0  # metres from the origin
 _SAMPLE = 200_000  # points that stand for a map
-_GROUP = 1024  # consecutive patches, which lie close together; it divides pages.RUN
 _NEAR = 400  # cells of the surface
 _FINEST, _COARSEST = 0.02, 0.1  # metres, unless the points are farther apart
 
@@ -98,7 +99,7 @@ class PriorMap:
         size = settings.map_resolution or _resolution(points, across, flat)
         prior = cls(Surface.of(points, size, flat, folder), origin, identity, thickness)
         prior._free = prior._free if free is None else free - origin
-        return cls.from_arrays(prior.to_arrays(), identity)  # without what only building needs
+        return cls.from_arrays(prior.to_arrays(), identity, folder)  # without what only building needs
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         surface, field = self.surface, self.field
@@ -117,11 +118,11 @@ class PriorMap:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], identity: str = "") -> PriorMap:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], identity: str = "", folder: Path | None = None) -> PriorMap:
         size, flat, roughness, thickness, cell, *origin = arrays["numbers"].tolist()
         patches, cells = arrays["patches"], arrays["cells"]
         used, no_centroids = np.array([len(patches), len(cells)]), np.zeros((0, 4), np.float32)
-        surface = Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used, roughness)
+        surface = Surface(size, bool(flat), arrays["table"], cells, patches, no_centroids, used, roughness, folder)
         prior = cls(surface, np.array(origin), identity, thickness)
         prior.walls, prior.floors, prior.bounds = arrays["walls"], arrays["floors"], arrays["bounds"]
         prior.field = Field(arrays["scores"], arrays["T_map_grid"], cell)
@@ -142,12 +143,7 @@ class PriorMap:
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
-        """The least and the greatest corner of each group of patches."""
-        points, boxes = self.surface.points, []
-        for run in pages.runs(len(points)):
-            firsts = np.arange(0, len(points[run]), _GROUP)
-            boxes.append(np.stack([bound.reduceat(points[run], firsts) for bound in (np.minimum, np.maximum)], axis=1))
-        return np.vstack(boxes)
+        return group_bounds(self.surface)
 
     @functools.cached_property
     def field(self) -> Field:
@@ -218,7 +214,10 @@ class PriorMap:
 
     def features(self, voxel: float) -> Features:
         if voxel not in self._features:
-            self._features[voxel] = describe(self._some()[0][:, :3], voxel)
+            if self.surface.patches[: len(self.surface)].nbytes > pages.LARGE:
+                self._features[voxel] = describe_in_squares(self.surface, self.bounds, TILE // 2, voxel)
+            else:
+                self._features[voxel] = describe(self._some()[0][:, :3], voxel)
         return self._features[voxel]
 
     def sample(self, limit: int) -> np.ndarray:
@@ -234,18 +233,15 @@ class NearField:
         self._painted = 0
 
     def of(self, surface: Surface, position: np.ndarray, bounds: np.ndarray | None = None) -> Field:
-        """With a PriorMap's `bounds`, only the patches nearby are read."""
+        """With the `bounds` of its groups, only the patches nearby are read."""
         reach = _NEAR * surface.size * np.array([1, 1, 1 / 4])
         if self._made is None or self._made[1] is not surface or (abs(position - self._made[2]) > reach / 4).any():
             corners = np.array([position - reach, position + reach])
             field = Field.spanning(corners, np.eye(4), field_cell(surface), surface.flat)
             self._made, self._painted = (field, surface, position.copy()), 0
             if bounds is not None:
-                low = field.T_map_grid[:3, 3] - field.cell
-                high = low + field.cell * (np.array(field.scores.shape[::-1]) + 2)
-                near = ((bounds[:, 1] >= low) & (bounds[:, 0] <= high))[:, : 3 - surface.flat].all(axis=1)
-                for first in _GROUP * np.flatnonzero(near):
-                    field.paint(surface.patches[first : min(first + _GROUP, len(surface))])
+                for group in groups_near(surface, bounds, position, reach[0] + TILE * field.cell):
+                    field.paint(group)
                 self._painted = len(surface)
         self._made[0].paint(surface.patches[self._painted : len(surface)])
         self._painted = len(surface)

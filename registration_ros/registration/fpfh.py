@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.geometry import pages
 from registration_ros.geometry.neighbours import close_pairs, kd_tree, unsigned
 from registration_ros.geometry.normals import normals_from_pairs
 from registration_ros.geometry.voxels import as_rows, voxel_centroids
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from scipy.spatial import cKDTree
 
 _BINS = 11
+LENGTH = 3 * _BINS  # of a descriptor
 _NORMAL_RADIUS, _FEATURE_RADIUS = 2.0, 5.0  # in voxels
 _MOST_PAIRS = 100  # for each keypoint: a surface gives about 50, and a filled volume 260
 
@@ -35,7 +37,8 @@ class Features:
         points, descriptors = as_rows(self.points), np.require(self.descriptors, np.float32, ["C", "W", "A", "E"])
         if descriptors.ndim != 2 or len(descriptors) != len(points) or not descriptors.shape[1]:
             raise InputError(f"descriptors have shape {descriptors.shape}; give a row for each of {len(points)} points")
-        if not (np.isfinite(points).all() and np.isfinite(descriptors).all() and 0 < self.voxel < math.inf):
+        finite = all(np.isfinite(descriptors[run]).all() for run in pages.runs(len(descriptors)))
+        if not (np.isfinite(points).all() and finite and 0 < self.voxel < math.inf):
             raise InputError("features are not valid; give finite points and descriptors, and a positive voxel size")
         object.__setattr__(self, "points", points)
         object.__setattr__(self, "descriptors", descriptors)
@@ -50,7 +53,7 @@ def describe(points: np.ndarray, voxel: float) -> Features:
     keypoints = voxel_centroids(points, voxel)
     pairs = close_pairs(keypoints, _FEATURE_RADIUS * voxel, _MOST_PAIRS)
     normals = normals_from_pairs(keypoints, pairs, _NORMAL_RADIUS * voxel)
-    own = np.zeros((len(keypoints), 3 * _BINS), np.float32)
+    own = np.zeros((len(keypoints), LENGTH), np.float32)
     _count_angles(keypoints, normals, pairs, own)
     own /= np.maximum(own[:, :_BINS].sum(axis=1, keepdims=True), 1)
     around = np.zeros_like(own)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from registration_ros.errors import InputError
-from registration_ros.geometry import se3
+from registration_ros.geometry import pages, se3
 from registration_ros.geometry.voxels import as_rows
 from registration_ros.registration.fpfh import Features
 
@@ -92,7 +92,7 @@ def _nearest(
     """By matrix products, which beat a tree in this many dimensions. `barred` marks the pairs to skip."""
     queries = np.column_stack([queries, np.ones(len(queries), np.float32)])
     best, nearest = np.full(len(queries), -np.inf, np.float32), np.zeros(len(queries), np.int64)
-    for first in range(0, len(rows), _BLOCK):
+    for first in pages.visiting(range(0, len(rows), _BLOCK)):
         block = rows[first : first + _BLOCK]
         columns = np.vstack([block.T, -0.5 * np.einsum("ij,ij->i", block, block)])
         for start in range(0, len(queries), 128):

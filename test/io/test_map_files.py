@@ -14,7 +14,9 @@ from registration_ros.geometry import pages
 from registration_ros.io import grid_image, maps
 from registration_ros.io.cloud_files import read_cloud, write_cloud
 from registration_ros.io.occupancy import plan_of, read_cells, read_grid_file, read_plan, wall_points
+from registration_ros.localization.map_features import describe_in_squares
 from registration_ros.localization.prior_map import NearField, PriorMap
+from registration_ros.registration.fpfh import describe
 
 
 @pytest.fixture
@@ -109,6 +111,16 @@ def test_a_field_of_the_nearby_patches_lacks_nothing():
     prior, position = PriorMap.build(points, Settings(map_resolution=0.04)), np.array([30.0, 1, 0])
     scores = NearField().of(prior.surface, position, prior.bounds).scores
     assert scores.any() and np.array_equal(scores, NearField().of(prior.surface, position).scores)
+
+
+def test_features_by_squares_equal_those_of_the_whole():
+    x, y = np.random.default_rng(0).uniform(-8, 8, (2, 100_000))
+    prior = PriorMap.build(np.column_stack([x, y, np.sin(x) * np.cos(y)]), Settings(map_resolution=0.05))
+    whole = describe(prior.surface.points[::2], 0.125)
+    parts = describe_in_squares(prior.surface, prior.bounds, 2, 0.125)
+    gaps, rows = whole.tree.query(parts.points)
+    assert len(set(rows)) == len(rows) == len(whole.points) and gaps.max() < 1e-6
+    assert np.percentile(np.abs(whole.descriptors[rows] - parts.descriptors).max(axis=1), 99) < 0.02
 
 
 def test_loading_imports_nothing_slow(room):
