@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.fitting.floor import base_height
 from registration_ros.fitting.likelihood import Evidence
 from registration_ros.fitting.plane_model import RANGE, SENSOR
 from registration_ros.fitting.surface_icp import as_source
@@ -16,7 +17,7 @@ from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.belief import CLICK, Belief, Hint, believe
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.scan import PLAN_HEIGHTS
-from registration_ros.localization.search import Search, base_height
+from registration_ros.localization.search import Search
 from registration_ros.localization.tracker import CERTAIN
 from registration_ros.registration.agreement import grip_of
 from registration_ros.registration.flat import plane_frame
@@ -85,7 +86,7 @@ def _query(points: np.ndarray, prior: PriorMap, flat: bool) -> tuple[np.ndarray,
         shift[2] = -height if prior.flat else 0.0 if 0 < height < PLAN_HEIGHTS[1] else _SCANNER_HEIGHT - height
     points = points + shift
     if prior.flat and not flat:
-        shift[2] += (lift := base_height(points, prior))
+        shift[2] += (lift := base_height(points, prior.field.cell))
         points = points[(points[:, 2] + lift > PLAN_HEIGHTS[0]) & (points[:, 2] + lift < PLAN_HEIGHTS[1])]
     if prior.flat:
         points[:, 2] = 0

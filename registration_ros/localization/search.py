@@ -10,6 +10,7 @@ import numpy as np
 
 from registration_ros.fitting.everywhere import best_poses
 from registration_ros.fitting.field import MOST_POINTS, TILE
+from registration_ros.fitting.floor import base_height
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
 from registration_ros.fitting.window import Window
@@ -63,7 +64,7 @@ class Search:
             T, floors = hint.T_map_base, self._floors_near(hint.T_map_base[:2, 3], hint.reach)
             near = [pose for pose in self._on_floors(self._tilt_of(T), floors) if hint.covers(pose)]
             guesses += self._screened(near[:_FINALISTS], _FINALISTS // 2) + [T] * (hint.has_height or prior.flat)
-        if self.level and not self.planar and base_height(self.query[:, :3], prior) > prior.field.cell:
+        if self.level and not self.planar and base_height(self.query[:, :3], prior.field.cell) > prior.field.cell:
             # With a sensor that TF has the wrong way up, the ceiling passes for a floor far below.
             guesses += self._screened(self._on_floors(np.diag([1.0, -1, -1, 1]), prior.floors), _FINALISTS // 2)
         found = self._weighed(guesses)
@@ -121,8 +122,8 @@ class Search:
         return se3.from_xyz_rpy([0, 0, 0, roll, pitch, 0])
 
     def _on_floors(self, tilt: np.ndarray, floors: np.ndarray) -> np.ndarray:
-        T_floor_base = tilt.copy()
-        T_floor_base[2, 3] = 0.0 if self.planar else base_height(se3.transform(tilt, self.query[:, :3]), self.prior)
+        T_floor_base, cell = tilt.copy(), self.prior.field.cell
+        T_floor_base[2, 3] = 0.0 if self.planar else base_height(se3.transform(tilt, self.query[:, :3]), cell)
         return best_poses(self.prior.field, floors, self.query, T_floor_base, _PROPOSALS)
 
     def _by_features(self) -> np.ndarray:
@@ -130,13 +131,6 @@ class Search:
         voxel /= 1 + (len(voxel_centroids(self.query[:, :3], voxel)) < _FEW_FEATURES)
         proposals = propose(describe(self.query[:, :3], voxel), self.prior.features(voxel))
         return np.array([proposal.T_target_source for proposal in proposals])
-
-
-def base_height(points: np.ndarray, prior: PriorMap) -> float:
-    """Above the floor: the base may be at axle height, or be the sensor. With no floor in view, 0."""
-    cell, (x, y, z) = prior.field.cell, points.T
-    below = np.sort(z[(z < cell) & (np.hypot(x, y) < 2 * TILE * cell)])
-    return -float(np.median(below[below < below[len(below) // TILE] + cell])) if len(below) > TILE else 0.0
 
 
 def _poses(found: list[Evidence]) -> list[np.ndarray]:

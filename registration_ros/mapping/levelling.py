@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from registration_ros.fitting.floor import Floor, base_height, upright_turn
 from registration_ros.geometry import se3
 from registration_ros.mapping.keyframes import Placed
 
@@ -18,42 +19,18 @@ def level(placed: Placed, cell: float) -> tuple[np.ndarray, float]:
     some = placed[:: len(placed) // 200 + 1]
     up, start = np.median([T[:3, :3] @ one.up for one, T in placed if one.up.any()], axis=0), placed[0][1][:3, 3]
     up /= np.linalg.norm(up)
-    clouds = [one.ends(T, 1000) for one, T in some]
-    heights = np.concatenate([(cloud - T[:3, 3]) @ up for cloud, (_, T) in zip(clouds, some, strict=True)])
-    height = _base_height(heights, cell)
-    foot = start - (height or 0.0) * up
-    if height is not None:
-        floor = np.vstack(clouds)[np.abs(heights + height) < cell]
-        centre, normal, inliers = _plane(floor, cell)
-        normal *= np.sign(normal @ up)
-        if inliers > 0.7 and normal @ up > np.cos(_MOST_TILT):
-            up, foot = normal, start - ((start - centre) @ normal) * normal
-    axis = np.cross(up, (0, 0, 1)) if up[2] > -0.999 else np.array([1e-3, 0, 0])
-    angle = np.arctan2(np.linalg.norm(axis), up[2])
-    T = se3.exp(np.concatenate([np.zeros(3), axis * angle / max(np.linalg.norm(axis), 1e-15)]))
-    T[:3, 3] = (*start[:2], 0) - T[:3, :3] @ foot
-    return T, height or 0.0
-
-
-def _base_height(heights: np.ndarray, cell: float) -> float | None:
-    """By the fullest thin layer that is not above the base, if it stands out from the walls."""
-    below = np.sort(heights[heights < 2 * cell])
-    if len(below) < max(20, 0.005 * len(heights)):
-        return None
-    counts = np.searchsorted(below, below + cell / 2) - np.arange(len(below))
-    first = int(np.argmax(counts >= counts.max() / 2))  # of a floor and a platform that are both full, the lower
-    layer = below[(below >= below[first]) & (below < below[first] + 1.5 * cell)]
-    middle = float(np.median(layer))
-    above = np.count_nonzero((heights >= middle + 2 * cell) & (heights < middle + 3.5 * cell))
-    return -middle if len(layer) > 1.5 * above else None
-
-
-def _plane(points: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """A point, the normal, and the share of the points that lie on it."""
-    inside = np.ones(len(points), bool)
-    for _ in range(4):
-        centre = points[inside].mean(axis=0)
-        _, axes = np.linalg.eigh(np.cov(points[inside].T))
-        off = np.abs((points - centre) @ axes[:, 0])
-        inside = off <= 3 * np.median(off)
-    return centre, axes[:, 0], float(np.mean(off < cell / 3))
+    clouds, turn = [one.ends(T, 1000) for one, T in some], upright_turn(up)
+    views = [se3.transform(turn, cloud - T[:3, 3]) for cloud, (_, T) in zip(clouds, some, strict=True)]
+    height = float(np.median([found for view in views if (found := base_height(view, 2 * cell))] or [0.0]))
+    heights = np.concatenate([view[:, 2] for view in views]) + height
+    on = np.abs(heights) < cell
+    # A level slice through walls holds points too, but no more than the slice above it.
+    seen = on.sum() > max(20, 0.005 * len(on), 1.5 * np.count_nonzero(np.abs(heights - 3 * cell) < cell))
+    height = (height - float(np.median(heights[on]))) if seen else 0.0
+    foot = start - height * up
+    if seen:
+        floor = Floor.through(np.vstack(clouds)[on], up, cell / 3)
+        if floor.share > 0.7 and floor.up @ up > np.cos(_MOST_TILT):
+            turn, foot = upright_turn(floor.up), start - ((start - floor.point) @ floor.up) * floor.up
+    turn[:3, 3] = (*start[:2], 0) - turn[:3, :3] @ foot
+    return turn, height

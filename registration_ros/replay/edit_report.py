@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from registration_ros.fitting.floor import ground_under
 from registration_ros.geometry import se3
+from registration_ros.geometry.samples import some_of
 from registration_ros.io.atomic import write_text
 from registration_ros.io.version import version
 from registration_ros.mapping.editing.edit import Edit, Edited
 from registration_ros.mapping.editing.findings import Findings
 from registration_ros.mapping.editing.survey import CLOSE, USABLE
-from registration_ros.mapping.surfaces import ground_under, some_of
 from registration_ros.replay.page import Page, Place, Verdict, numbers
 from registration_ros.replay.plan import PATH_COLOUR, Plan, walls_of
 

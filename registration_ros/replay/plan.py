@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor
 
-from registration_ros.mapping.surfaces import without_strays
+from registration_ros.geometry.samples import without_strays
 from registration_ros.replay.page import MOST_PLACES, Figure, Place, escaped, numbers
 
 MAP_COLOUR, PATH_COLOUR = "#495057", "#0b5cad"

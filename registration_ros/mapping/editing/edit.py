@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.errors import InputError
+from registration_ros.fitting.floor import Floor, floor_of, upright_turn
 from registration_ros.geometry import se3
+from registration_ros.geometry.samples import some_of
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.mapping.editing import grids
 from registration_ros.mapping.editing.placing import Placement, place
 from registration_ros.mapping.editing.polygons import inside
 from registration_ros.mapping.editing.survey import Alignment, SurveyPoints, align
 from registration_ros.mapping.floor_plan import FloorPlan
-from registration_ros.mapping.surfaces import Floor, Surfaces, floor_of, some_of, surfaces_of, upright_turn
+from registration_ros.mapping.surfaces import Surfaces, surfaces_of
 
 LEVEL = math.radians(2)  # up to this tilt, a grid still shows what a vehicle meets
 _FAR = 1000.0  # metres from the origin, beyond which a map is levelled about its own middle
@@ -50,7 +52,7 @@ def apply(edit: Edit, points: np.ndarray, grid: grids.Grid | None) -> Edited:
     T_scaled_old, T = np.diag([edit.scale] * 3 + [1.0]), np.eye(4)  # T moves the scaled map
     points = points * edit.scale
     surfaces = surfaces_of(points, flat)
-    floor = None if flat else floor_of(points, surfaces)
+    floor = None if flat else floor_of(points, surfaces.normals)
     if edit.level and not flat:
         if floor is None:
             raise InputError("the map has no floor that slopes by under 40°; level it by --align with heights instead")

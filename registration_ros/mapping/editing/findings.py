@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from registration_ros.geometry.samples import some_of
 from registration_ros.mapping.editing.edit import LEVEL, Edit, Edited
 from registration_ros.mapping.editing.survey import CLOSE, USABLE, far_error, on_one_line
-from registration_ros.mapping.surfaces import some_of
 
 _FEWEST_POINTS, _FEWEST_FLAT = 500, 100
 _SMALLEST, _SMALLEST_CUT = 1.0, 5.0  # metres across: of any map, and of what is left of a larger one

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull, QhullError
 
+from registration_ros.fitting.floor import ground_under
+from registration_ros.geometry.samples import some_of, without_strays
 from registration_ros.mapping.editing.polygons import inside
 from registration_ros.mapping.floor_plan import OBSTACLE_HEIGHTS, FloorPlan
-from registration_ros.mapping.surfaces import ground_under, some_of, without_strays
 
 _MOST_CELLS = 100_000_000
 _FINEST = 0.05

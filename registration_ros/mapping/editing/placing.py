@@ -10,16 +10,17 @@ from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.floor import ground_under
 from registration_ros.fitting.surface_icp import align, as_source, loose_prior, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.neighbours import kd_tree
+from registration_ros.geometry.samples import some_of
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.estimate import Estimate, State
 from registration_ros.localization.localizer import Localizer
 from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.mapping.floor_plan import OBSTACLE_HEIGHTS, FloorPlan
-from registration_ros.mapping.surfaces import ground_under, some_of
 from registration_ros.registration.kabsch import fit_pairs
 
 _STEP, _PERIOD_NS, _MOST_SCANS = 0.4, 200_000_000, 500  # 2 m/s, for up to 200 m

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from registration_ros.config.settings import Settings
+from registration_ros.fitting.floor import floor_under
 from registration_ros.fitting.plane_model import TIME
 from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
@@ -20,7 +21,6 @@ from registration_ros.localization.messages import Cloud, Transform
 from registration_ros.localization.odometry import Odometry
 from registration_ros.localization.prior_map import PriorMap
 from registration_ros.localization.tracker import Step, Tracker
-from registration_ros.replay.commissioning.floor import floor_under
 from registration_ros.replay.commissioning.streams import Stream
 from registration_ros.replay.driver import Replay
 
