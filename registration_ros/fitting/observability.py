@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from registration_ros.geometry.se3 import compose
-from registration_ros.geometry.small_matrices import congruent, corner, diagonalize, whitener
+from registration_ros.geometry.small_matrices import congruent, corner, diagonalize, inverse, whitener
 from registration_ros.jit import inner, single, whole
 
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
@@ -15,10 +15,13 @@ _MARGIN = 1.5  # by which they must outweigh the noise in the normals
 
 
 @inner
-def weak_projector(H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+def weak_projector(
+    H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
     """The 6 x 6 projector onto the motions about which H[:6, :6] knows no more than noisy normals would claim.
 
     Each motion is measured by how far it moves the points (3 x N), whose normals have the variances `tilts`.
+    `covariance` is that of the guess.
     """
     total = squares = single(1e-20)
     for i in range(len(weights)):
@@ -39,14 +42,32 @@ def weak_projector(H: np.ndarray, xyz: np.ndarray, weights: np.ndarray, tilts: n
         for j in range(k):
             noise[j, k] = noise[k, j]
     whiten = whitener(noise)
-    ratios, weak = congruent(whiten, corner(H, whole(0), whole(6))), np.zeros((6, 6))
-    motions = compose(diagonalize(ratios), whiten)
+    ratios = congruent(whiten, corner(H, whole(0), whole(6)))
+    motions, count = compose(diagonalize(ratios), whiten), 0
     for k in range(6):
-        if ratios[k, k] <= 1:
-            for i in range(6):
-                for j in range(6):
-                    weak[i, j] += motions[k, i] * motions[k, j]
-    return compose(weak, noise)
+        count += ratios[k, k] <= 1
+        for j in range(6):
+            motions[k, j] *= ratios[k, k] <= 1
+    return _projector(motions, noise, corner(covariance, whole(0), whole(6))) if count else motions
+
+
+@inner
+def _projector(motions: np.ndarray, displacement: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Onto the rows that are not zero. A weak slide may turn a little too. If the heading was far less certain than
+    the position, then to correct it is not to slide; so an axis counts for less, the vaguer the guess is along it."""
+    stiffness, spread, variance = congruent(motions, inverse(covariance)), inverse(displacement), 0.0
+    for k in range(6):
+        variance = max(variance, 1 / stiffness[k, k] if stiffness[k, k] > 0 else 0.0)
+    for i in range(6):
+        for j in range(6):
+            spread[i, j] += covariance[i, j] / variance
+    metric = inverse(spread)
+    lengths, columns = congruent(motions, metric), np.empty((6, 6))
+    for i in range(6):
+        lengths[i, i] += stiffness[i, i] == 0
+        for j in range(6):
+            columns[i, j] = motions[j, i]
+    return compose(congruent(columns, inverse(lengths)), metric)
 
 
 def weak_axes(projector: np.ndarray) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from registration_ros.jit import inner, leaf, single, whole
 # Columns of a source point, after x, y, z: seconds from the pose's instant, the sensor's x, y, z, and range.
 TIME, SENSOR, RANGE = 3, 4, 7
 NOISE_BINS = 16
+HELD = 1e-10  # the variance of what a fit must not change
 # Rows of the linear model, after the six of the Jacobian.
 ROW_TIME, ROW_OFFSET, ROW_VARIANCE, ROW_TILT, ROW_MATCHED, ROW_TOLERANCE, ROW_SIDE, ROW_RESIDUAL, ROW_WEIGHT = range(
     6, 15
@@ -108,8 +109,8 @@ def weigh(model: np.ndarray, step: np.ndarray, gate: float) -> None:
 
 
 @inner
-def normal_equations(model: np.ndarray) -> np.ndarray:
-    """13 x 13: the Hessian, with the gradient as its last row and column."""
+def normal_equations(model: np.ndarray, planar: bool) -> np.ndarray:
+    """13 x 13: the Hessian, with the gradient as its last row and column. `planar` holds z, roll and pitch."""
     H, time, weight = np.zeros((13, 13)), model[ROW_TIME], model[ROW_WEIGHT]
     for a in range(6):
         for b in range(a, 7):
@@ -125,6 +126,10 @@ def normal_equations(model: np.ndarray) -> np.ndarray:
             else:
                 H[a, 12] = H[12, a] = still
                 H[a + 6, 12] = H[12, a + 6] = once
+    for k in range(2, 5 if planar else 2):
+        for j in range(13):
+            H[k, j] = H[j, k] = H[k + 6, j] = H[j, k + 6] = 0.0
+        H[k, k] = H[k + 6, k + 6] = HELD**-2
     return H
 
 

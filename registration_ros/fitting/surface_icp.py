@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.observability import weak_axes, weak_projector
+from registration_ros.fitting.observability import Z, weak_axes, weak_projector
 from registration_ros.fitting.plane_model import (
+    HELD,
     NOISE_BINS,
     RANGE,
     ROW_RESIDUAL,
@@ -30,12 +31,13 @@ from registration_ros.fitting.plane_model import (
     weigh,
 )
 from registration_ros.geometry.cells import nearest
+from registration_ros.geometry.patches import LEVEL
 from registration_ros.geometry.se3 import between, compose, exp
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
 from registration_ros.geometry.surface import Surface
 from registration_ros.jit import inner, kernel, leaf, single, whole
 
-HELD = 1e-10  # the variance of what a fit must not change
+_GROUND = 0.05  # the share of its weight that the ground keeps, when asking what else fixes the pose
 _MOST_ITERATIONS = 40
 
 
@@ -180,6 +182,28 @@ def _pose_information(H: np.ndarray, covariance: np.ndarray, correlation: float)
     return information
 
 
+@leaf
+def _rank(projector: np.ndarray) -> int:
+    trace = 0.5
+    for k in range(6):
+        trace += projector[k, k]
+    return whole(trace)
+
+
+@inner
+def _weak(H: np.ndarray, model: np.ndarray, xyz: np.ndarray, covariance: np.ndarray, planar: bool) -> np.ndarray:
+    """The projector onto the weak motions. The noise of rough ground can drown the few things that stand on it, so
+    they are asked again with the ground's weight all but gone."""
+    weights, tilts = model[ROW_WEIGHT], model[ROW_TILT]
+    weak = weak_projector(H, xyz, weights, tilts, covariance)
+    if not _rank(weak):
+        return weak
+    for i in range(len(weights)):
+        weights[i] *= _GROUND if abs(model[Z, i]) > LEVEL else 1.0
+    standing = weak_projector(normal_equations(model, planar), xyz, weights, tilts, covariance)
+    return standing if _rank(standing) < _rank(weak) else weak
+
+
 @inner
 def _without(H: np.ndarray, weak: np.ndarray) -> np.ndarray:
     """The normal equations, silent about the weak motions and their rates."""
@@ -233,15 +257,11 @@ def _align(
         so_far, step, departure, judged = between(guess, T), np.zeros(12), np.zeros(12), False
         while True:
             weigh(model, step, gate)
-            H = normal_equations(model)
-            for k in range(2, 5 if planar else 2):
-                for j in range(13):
-                    H[k, j] = H[j, k] = H[k + 6, j] = H[j, k + 6] = 0.0
-                H[k, k] = H[k + 6, k + 6] = HELD**-2
+            H = normal_equations(model, planar)
             if gate == 0:
                 if not judged:
-                    weak, judged = weak_projector(H, xyz, model[ROW_WEIGHT], model[ROW_TILT]), True
-                if weak[0, 0] + weak[1, 1] + weak[2, 2] + weak[3, 3] + weak[4, 4] + weak[5, 5] > 0.5:
+                    weak, judged = _weak(H, model, xyz, covariance, planar), True
+                if _rank(weak):
                     H = _without(H, weak)
             for k in range(6):
                 departure[k], departure[6 + k] = so_far[k] + step[k], velocity[k] + step[6 + k] - expected_velocity[k]

@@ -10,8 +10,8 @@ from registration_ros.config.settings import Settings
 from registration_ros.fitting.field import Field
 from registration_ros.fitting.likelihood import EVERYWHERE
 from registration_ros.fitting.observability import AXES
-from registration_ros.fitting.plane_model import RANGE
-from registration_ros.fitting.surface_icp import HELD, deskewed
+from registration_ros.fitting.plane_model import HELD, RANGE
+from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.localization.matching import BY_CHANCE

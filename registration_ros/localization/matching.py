@@ -10,8 +10,8 @@ import numpy as np
 from registration_ros.fitting.field import TILE, Field
 from registration_ros.fitting.likelihood import Evidence, Extent, Regions, assess
 from registration_ros.fitting.observability import YAW, X, weak_axes
-from registration_ros.fitting.plane_model import TIME
-from registration_ros.fitting.surface_icp import HELD, Fit, align
+from registration_ros.fitting.plane_model import HELD, TIME
+from registration_ros.fitting.surface_icp import Fit, align
 from registration_ros.fitting.window import Window, is_vague, log_student
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface

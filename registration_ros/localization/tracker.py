@@ -123,7 +123,7 @@ class Tracker:
             (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
             if match.evidence.share < BY_CHANCE / (1 + self.world.growing) or match.evidence.on < CERTAIN / 2:
                 return matcher, matcher.unfitted(guess)
-            if guess.source == SCANS and suspect:  # little of the scan is on the map, and that may be by chance
+            if guess.source == SCANS and suspect and match.evidence.cover < 1 / 2:  # so little may fit by chance
                 return matcher, matcher.better(matcher.unfitted(guess), match)
         if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
             return matcher, matcher.unfitted(wheels)
