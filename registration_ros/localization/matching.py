@@ -109,6 +109,12 @@ class Matcher(NamedTuple):
         variances = level_covariance(guess.covariance, size, size / self.lever).diagonal().copy()
         return variances, -math.log(variances.prod() * self.lever**2 / size**6) / 2
 
+    def is_chance(self, match: Match, regions: float) -> bool:
+        """Whether as much would fit anywhere. A poor fit needs more `regions`, the more poses its guess allowed."""
+        share, growing = match.evidence.share, self.world.growing
+        regions -= 0.0 if growing else 2 * (1 - share) * self._sharpness(match.guess)[1]
+        return share < BY_CHANCE / (1 + growing) or match.evidence.on < regions
+
     def odds_of_reversed_rays(self, guess: Prediction, fit: Fit, deskewed_by: np.ndarray) -> float:
         """The log odds that the rays were measured in the opposite order. 0 unless the vehicle was moving."""
         speed = abs(deskewed_by[X]) + abs(deskewed_by[YAW]) * self.lever
@@ -124,8 +130,18 @@ class Matcher(NamedTuple):
         return reversed_.evidence.log_odds(listed.evidence)
 
     def odds(self, rival: Match, match: Match) -> float:
-        """By the scan alone. A moment after the last fit, goods are as good as walls."""
-        return _SHARPNESS * rival.evidence.log_odds(match.evidence, True)
+        """By the scan alone. A moment after the last fit, goods are as good as walls.
+
+        A local map ends just ahead, so among like rows more of a scan fits one row back. A leap must gain more than
+        the new ground that it could be spared.
+        """
+        odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True)
+        if self.world.growing:
+            odds -= max(self._leap(rival) - self._leap(match), 0.0) / self.lever * match.evidence.on
+        return odds
+
+    def _leap(self, match: Match) -> float:
+        return min(math.dist(match.T_map_base[:3, 3], guess.T_map_base[:3, 3]) for guess in self.guesses)
 
     def better(self, match: Match, rival: Match, credit: float = 0.0) -> Match:
         odds = self.odds(rival, match) + self.log_prior(rival.T_map_base) - self.log_prior(match.T_map_base)

@@ -113,6 +113,9 @@ class Motion(NamedTuple):
     def by_scans(self, scan: Scan, planar: bool, step: np.ndarray, guess: Prediction, fit: Fit) -> Prediction:
         """From the step that a fit to the last scans found, which began with `guess`."""
         noise = _SCAN_DRIFT * (math.hypot(*step) + _LEAST_NOISE) + np.abs(fit.unfixed.diagonal()) * guess.noise
+        # The local map holds a small error of one fit from adding to the next. It takes a large one in.
+        error = np.linalg.inv(fit.information + np.diag(1 / guess.noise)).diagonal()
+        noise += error**2 / (error + _SCAN_DRIFT / _LEARNING)
         return self._predict(step, _NO_SLOPES, noise, fit.velocity, self.seconds_to(scan), planar, SCANS)
 
     def _predict(

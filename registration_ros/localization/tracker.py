@@ -121,7 +121,7 @@ class Tracker:
             others = [one for one in others if one and one.source != guess.source]
             matcher = matcher._replace(guesses=[guess, *filter(None, others)])
             (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
-            if match.evidence.share < BY_CHANCE / (1 + self.world.growing) or match.evidence.on < CERTAIN / 2:
+            if matcher.is_chance(match, CERTAIN / 2):
                 return matcher, matcher.unfitted(guess)
             if guess.source == SCANS and suspect and match.evidence.cover < 1 / 2:  # so little may fit by chance
                 return matcher, matcher.better(matcher.unfitted(guess), match)
