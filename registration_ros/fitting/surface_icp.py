@@ -16,6 +16,7 @@ from registration_ros.fitting.plane_model import (
     HELD,
     NOISE_BINS,
     RANGE,
+    ROW_MATCHED,
     ROW_RESIDUAL,
     ROW_SIDE,
     ROW_TILT,
@@ -38,6 +39,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.jit import inner, kernel, leaf, single, whole
 
 _GROUND = 0.05  # the share of its weight that the ground keeps, when asking what else fixes the pose
+_ROUGH = 0.007  # the variance of normals at which a matching holds half as far
 _MOST_ITERATIONS = 40
 
 
@@ -216,6 +218,16 @@ def _without(H: np.ndarray, weak: np.ndarray) -> np.ndarray:
 
 
 @leaf
+def _evenness(model: np.ndarray) -> float:
+    """From 1 on planes, which hold for a cell and more, toward 0 in foliage, where each patch faces its own way."""
+    tilts = total = single(1e-20)
+    for i in range(model.shape[1]):
+        weight = model[ROW_MATCHED, i] / model[ROW_VARIANCE, i]
+        tilts, total = tilts + weight * model[ROW_TILT, i], total + weight
+    return 1 / (1 + tilts / total / _ROUGH)
+
+
+@leaf
 def _length(step: np.ndarray, lever: float, span: float) -> float:
     """About how far a step moves a typical point."""
     total = 0.0
@@ -254,6 +266,7 @@ def _align(
         moved = placed(T, xyz)
         found = nearest(table, cells, size, placed(T, _shortened(xyz, source, depth)) if depth else moved, levels)
         model = linearize(patches, size, roughness, found, source, xyz, moved, T, noise, depth)
+        even = _evenness(model)
         so_far, step, departure, judged = between(guess, T), np.zeros(12), np.zeros(12), False
         while True:
             weigh(model, step, gate)
@@ -269,7 +282,7 @@ def _align(
             for k in range(12):
                 step[k] += change[k]
             iterations += 1
-            changed, stale = _length(change, lever, span), _length(step, lever, span) > 0.4 * (size + gate)
+            changed, stale = _length(change, lever, span), _length(step, lever, span) > 0.4 * (size * even + gate)
             settled = gate == 0 and ((changed < 0.004 * size and not stale) or iterations >= _MOST_ITERATIONS)
             if changed < 0.15 * gate or iterations > _MOST_ITERATIONS - 12:
                 gate = 0.5 * gate if gate > 0.6 * size else 0.0

@@ -95,11 +95,16 @@ class Tracker:
         """By the wheels, and by the predictor that has lately been the best."""
         motion, planar = self.motion, self._flat or self.settings.planar
         wheels = motion.by_wheels(scan, planar, self.world.growing and not self._narrow)
-        if carried and carried.guess and not (wheels and self._narrow):
+        if carried and carried.guess and not (self._narrow if wheels else self._is_surer_than(carried)):
             return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
             return wheels, wheels
         return wheels, motion.by_momentum(scan, planar, scan.turned is not None)
+
+    def _is_surer_than(self, carried: Step) -> bool:
+        """Whether this map fixes the pose better than the last scans do. Then they would only mislead."""
+        mine, theirs = (np.linalg.eigvalsh(step.fit.information[:2, :2])[0] for step in (self.last, carried))
+        return bool(self.motion.twist_seconds and not self.last.fit.weak and mine > theirs)
 
     def _is_suspect(self, match: Match, scan: Scan) -> bool:
         """Whether the score sags, the prediction was vague or failed, or momentum disagrees."""
