@@ -68,6 +68,8 @@ class Window(NamedTuple):
         information = rows.T @ np.linalg.inv(to_base @ spread @ to_base.T) @ rows
         believed = np.linalg.inv(covariance) + fit.information + information
         step = np.linalg.solve(believed, information @ _LEVEL.T @ to_base @ mean)
+        if np.linalg.norm(np.linalg.solve(to_base, _LEVEL @ step)[:2]) > TILE / 4:  # another peak, for a fit to try
+            return fit
         unfixed, T = (fit.unfixed - _LEVEL.T @ rows) * bool(fit.weak), se3.compose(self.T_map_base, se3.exp(step))
         fit = fit._replace(T_target_source=T, information=fit.information + information)
         weak = weak_axes(unfixed)
