@@ -1,4 +1,4 @@
-"""The plane of each patch, and which patches form planes too large to be goods."""
+"""The plane of each patch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from registration_ros.geometry.cells import cell_of, entry_at, patch_near
+from registration_ros.geometry.cells import cell_of, entry_at
 from registration_ros.jit import kernel, leaf, whole
 
 # Columns of a patch, after its position (0 to 2) and the rest of its unit normal (3 and 4). The last two are variances.
@@ -102,35 +102,3 @@ def fit_planes(
             least = least * count / (count - (2 if flat else 3)) + (offset - shift) ** 2
             row[THICKNESS], row[TILT] = min(least, size * size), min(1.0, least / (middle * count))
             break
-
-
-@leaf
-def _root(parents: np.ndarray, patch: int) -> int:
-    while parents[patch] != patch:
-        parents[patch] = parents[parents[patch]]
-        patch = whole(parents[patch])
-    return patch
-
-
-@kernel
-def plane_labels(table: np.ndarray, cells: np.ndarray, patches: np.ndarray, size: float, slack: float) -> np.ndarray:
-    """One label for all the thin patches that continue each other's plane, within `slack` cells."""
-    parents, thin = np.empty(len(patches), np.int32), (slack * size) ** 2
-    for patch in range(len(patches)):
-        parents[patch] = patch
-    for patch in range(len(patches)):
-        a = patches[patch]
-        for axis in range(3):
-            if a[THICKNESS] > thin or abs(a[3 + axis]) > LEVEL:
-                continue
-            x, y, z = a[0] + size * (axis == 0), a[1] + size * (axis == 1), a[2] + size * (axis == 2)
-            other = patch_near(table, cells, size, x, y, z, whole(0))
-            b = patches[other]
-            if other >= 0 and b[THICKNESS] <= thin and abs(a[3] * b[3] + a[4] * b[4] + a[5] * b[5]) > 1 - slack**2 / 2:
-                off = a[3] * (b[0] - a[0]) + a[4] * (b[1] - a[1]) + a[5] * (b[2] - a[2])
-                if off * off < thin:
-                    mine, theirs = _root(parents, patch), _root(parents, other)
-                    parents[max(mine, theirs)] = min(mine, theirs)
-    for patch in range(len(patches)):
-        parents[patch] = parents[parents[patch]]
-    return parents

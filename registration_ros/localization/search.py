@@ -16,6 +16,7 @@ from registration_ros.fitting.surface_icp import align, loose_prior, usual_noise
 from registration_ros.fitting.window import Window
 from registration_ros.geometry import se3
 from registration_ros.geometry.distinct import distinct
+from registration_ros.geometry.pages import visiting
 from registration_ros.geometry.voxels import voxel_centroids
 from registration_ros.localization.belief import Belief, Hint, believe
 from registration_ros.localization.prior_map import PriorMap
@@ -81,7 +82,7 @@ class Search:
         prior, surface = self.prior, self.prior.surface
         belief, noise, regions = loose_prior(surface, self.planar), usual_noise(surface), Regions.of(points, surface)
         noise += prior.thickness / _FINALISTS
-        fits = [align(surface, points, guess, reach, belief, noise) for guess in guesses]
+        fits = (align(surface, points, guess, reach, belief, noise) for guess in visiting(guesses))
         found = [assess(surface, prior.walls, prior.extent, regions, fit) for fit in fits]
         found = sorted((one for one in found if np.isfinite(one.fit.T_target_source).all()), key=lambda one: -one.nats)
         return [found[k] for k in distinct(np.array(_poses(found)), points[:, :3], 2 * surface.size, most)]
@@ -102,7 +103,8 @@ class Search:
             for near, one in zip(close, found, strict=True)
         ]
         surface, walls = self.prior.surface, self.prior.walls
-        found = [traced(surface, walls, self.query, one) for near, one in zip(close, found, strict=True) if near]
+        found = [one for near, one in zip(close, found, strict=True) if near]
+        found = [traced(surface, walls, self.query, one) for one in visiting(found)]
         return sorted(map(self._firmed, found), key=lambda one: -one.nats)
 
     def _firmed(self, place: Evidence) -> Evidence:
