@@ -99,7 +99,8 @@ def _build(name: str, graph: Graph, piece: np.ndarray, T_map_odometer: np.ndarra
         plan = floor_plan(*_standing_and_floor(points, placed, base_height, voxel, flat), placed, resolution, top, None)
     else:
         old = old.moved(-origin, voxel / 2 if flat else None)
-        kept, added, removed = changes(old, points, hits[wanted], passes[wanted], voxel, placed)
+        lasting = (hits[wanted] > 1) | _in_company(points, voxel)
+        kept, added, removed = changes(old, points[lasting], voxel, placed)
         points, resolution = np.vstack([kept, added]), max(resolution, 0 if flat else round(old.prior.surface.size, 2))
         obstacles, floor = _standing_and_floor(points, placed, base_height, voxel, flat)
         plan = floor_plan(obstacles, floor[: 0 if old.plan else None], placed, resolution, top, old.plan)

@@ -31,9 +31,7 @@ class OldMap(NamedTuple):
         return self._replace(points=points, plan=plan and plan._replace(corner=plan.corner + shift[:2]))
 
 
-def changes(
-    old: OldMap, now: np.ndarray, hits: np.ndarray, passes: np.ndarray, voxel: float, placed: Placed
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def changes(old: OldMap, now: np.ndarray, voxel: float, placed: Placed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The old points that are kept, the new ones that are added, and the old ones that are removed."""
     flat = old.prior.flat
     gone = _gone(old.points, now, voxel, placed, flat)
