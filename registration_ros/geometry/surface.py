@@ -13,6 +13,8 @@ from registration_ros.geometry import pages
 from registration_ros.geometry.patches import THICKNESS, fit_planes
 from registration_ros.geometry.rays import pierced
 
+_ROUGHEST = 0.4  # cells
+
 
 @dataclass
 class Surface:
@@ -32,7 +34,7 @@ class Surface:
     def empty(cls, size: float, flat: bool = False) -> Surface:
         patches, centroids = np.zeros((1024, 8), np.float32), np.zeros((1024, 4), np.float32)
         cells = np.full((1024, 64), -1, np.int32)
-        return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]), 0.4 * size)
+        return cls(float(size), flat, _table(2048), cells, patches, centroids, np.array([0, 1]), _ROUGHEST * size)
 
     @classmethod
     def of(cls, points: np.ndarray, size: float, flat: bool = False, folder: Path | None = None) -> Surface:
@@ -54,6 +56,11 @@ class Surface:
     @property
     def points(self) -> np.ndarray:
         return self.patches[: len(self), :3]
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether most patches are too thick to be planes, as in foliage."""
+        return not self.flat and self.roughness >= _ROUGHEST * self.size
 
     def nearest(self, points: np.ndarray, levels: int = 1) -> np.ndarray:
         """The patch near each point, or -1. Sure to find one within 4 ** (levels - 1) cells of the finest level."""

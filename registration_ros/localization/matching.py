@@ -58,12 +58,7 @@ class Matcher(NamedTuple):
     lever: float
     noise: np.ndarray
     depth: float
-
-    @classmethod
-    def of(
-        cls, world: World, points: np.ndarray, guess: Prediction, lever: float, noise: np.ndarray, depth: float
-    ) -> Matcher:
-        return cls(world, points, Regions.of(points, world.surface), [guess], lever, noise, depth)
+    foggy: bool = False  # the planes seem to fix every direction, and do not
 
     def fit(self, guess: Prediction, start: np.ndarray | None = None) -> Match:
         """From the guess, or from a `start` that is good to a cell of the field."""
@@ -80,7 +75,19 @@ class Matcher(NamedTuple):
             guess.T_map_base if start is None else start,
             min(max(reach, surface.size), _WIDEST * surface.size),
         )
-        return self._match(guess, align(surface, self.points, start, reach, prior, self.noise, self.depth))
+        fit = align(surface, self.points, start, reach, prior, self.noise, self.depth)
+        return self._match(guess, _freed(fit, start) if self.foggy and not fit.weak else fit)
+
+    def pull(self, guess: Prediction, fit: Fit) -> float:
+        """The share of the way that a fit comes back, when it is moved along the direction that it knows least of.
+        In a map that is blurred into a fog, each point finds a plane wherever it lies, and the fit stays put."""
+        reach = 2 * self.world.surface.size
+        way, prior = _least_known(fit), guess.prior._replace(velocity=fit.velocity)
+        start, covariance = fit.T_target_source @ se3.exp(reach * way), prior.covariance.copy()
+        covariance[:6, :6] += np.outer(way, way) * self.lever**2
+        prior = prior._replace(covariance=covariance)
+        back = align(self.world.surface, self.points, start, reach, prior, self.noise, self.depth).T_target_source
+        return min(max(1 - float(se3.between(fit.T_target_source, back) @ way) / reach, 0.0), 1.0)
 
     def unfitted(self, guess: Prediction) -> Match:
         """The prediction as it stands, with no say for the scan."""
@@ -185,3 +192,17 @@ class Matcher(NamedTuple):
         """As far as the prediction may be off."""
         x, y, *_, yaw = np.sqrt(GATE * guess.covariance.diagonal()[:6]).tolist()
         return Window.around(self.world.field_near(T[:3, 3]), self.points, T, velocity, max(x, y) / 2, yaw / 2)
+
+
+def _least_known(fit: Fit) -> np.ndarray:
+    """A level direction, as a motion."""
+    return np.append(np.linalg.eigh(fit.information[:2, :2])[1][:, 0], np.zeros(4))
+
+
+def _freed(fit: Fit, start: np.ndarray) -> Fit:
+    """With no say along the direction that it knows least of."""
+    unfixed = np.outer(way := _least_known(fit), way)
+    keep = np.eye(6) - unfixed
+    T = start @ se3.exp(keep @ se3.between(start, fit.T_target_source))
+    information = keep @ fit.information @ keep
+    return fit._replace(T_target_source=T, information=information, unfixed=unfixed, weak=weak_axes(unfixed))

@@ -74,14 +74,15 @@ class Tracker:
         self.matcher: Matcher | None = None  # of the last step
         self._narrow = _is_narrow(points)
         self._continuity = Continuity(surface, world.growing, evidence)
-        self._share, self._map_error = evidence.share, evidence.map_error
+        self._share, self._map_error, self._pull = evidence.share, evidence.map_error, _SAG
         self._looked_ns, self._credit, self._wheels_failed = scan.stamp_ns, 0.0, False
         self.deviation = self.uncertainty()[1]
 
     def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
         """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
         wheels, guess = self._predict(scan, carried)
-        matcher = Matcher.of(self.world, self._sample(scan), guess, self.motion.lever, self._noise, self._depth)
+        points, learned = self._sample(scan), (self.motion.lever, self._noise, self._depth, self._pull < 1 / 2)
+        matcher = Matcher(self.world, points, Regions.of(points, self.world.surface), [guess], *learned)
         local = matcher.fit(guess)
         matcher, match = self._choose(matcher, local, wheels, scan)
         step = self._judge(matcher, match, scan, periods)
@@ -163,6 +164,8 @@ class Tracker:
             if isinstance(self.world, PriorMap) and self.world.thickness > 3 * size:
                 far = self.world.far_faces(fit.hits[fit.hits >= 0], fit.T_target_source[:3, 3])
                 beyond += CERTAIN * max(far - BY_CHANCE / 4, 0)  # the pose has slid to one side of the walls
+            if self.world.surface.is_rough and not self.world.growing and (matcher.foggy or not fit.weak):
+                self._pull += (matcher.pull(guess, fit) - self._pull) * 3 * LEARNING
             self._narrow = self._narrow and _is_narrow(matcher.points)
             self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1

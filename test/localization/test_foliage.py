@@ -46,3 +46,19 @@ def test_with_no_map_it_does_not_leap_back_a_bush():
     points, path = plantation(random, 3.0, 0.9), np.cumsum([0, 0.5, 1, 1.5, *[1.8] * 22])
     errors = errors_along(Localizer(Settings(initial_pose=(0, 0, 1, 0, 0, 0)), None), points, path, random, 10)
     assert len(errors) == len(path) and errors.max() < 1
+
+
+def test_hedges_that_are_a_fog_do_not_pass_for_a_fix():
+    """Each scan sees other leaves than the map has, and the vehicle speeds up unseen."""
+    random, path = np.random.default_rng(0), np.cumsum([0, *[0.0] * 5, *np.linspace(0, 0.5, 10)])
+
+    def hedges():
+        leaves = random.uniform((-20, -0.4, 0), (30, 0.4, 2), (300_000, 3))
+        leaves[:, 1] += random.choice([-4.5, -1.5, 1.5, 4.5], len(leaves))
+        return np.vstack([leaves, random.uniform((-20, -5, 0), (30, 5, 0.05), (100_000, 3))])
+
+    post = random.uniform((-9, -1, 0), (-8.9, 1, 2), (3000, 3))  # shows where the drive begins
+    prior = PriorMap.build(np.vstack([hedges(), post]), Settings())
+    localizer = Localizer(Settings(initial_pose=(0, 0, 1, 0, 0, 0)), prior)
+    errors = errors_along(localizer, np.vstack([hedges(), post]), path, random, 10)
+    assert 0 < len(errors) < len(path) and errors.max() < 0.5
