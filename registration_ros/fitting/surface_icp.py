@@ -93,10 +93,12 @@ def align(
     prior: Prior,
     noise: np.ndarray,
     depth: float = 0.0,
+    recent: bool = False,
 ) -> Fit:
     """Fit N x 8 float32 points that the guess leaves up to about `reach` from their planes (at most 16 cells).
 
-    `depth` is how far behind its face a wall returns a ray, in a map whose walls are drawn too thick.
+    `depth` is how far behind its face a wall returns a ray, in a map whose walls are drawn too thick. A map
+    of `recent` scans is not matched afresh any sooner in foliage: that would slide each ring of a scan onto the last.
     """
     T, velocity, information, (bias, correlation), weak, hits, errors, moved, inliers, squares, iterations = _align(
         surface.table,
@@ -110,6 +112,7 @@ def align(
         *prior,
         noise,
         depth,
+        recent,
     )
     fitness, rmse = inliers / max(len(source), 1), math.sqrt(squares / max(inliers, 1))
     axes = weak_axes(weak)
@@ -252,6 +255,7 @@ def _align(
     correlation: float,
     noise: np.ndarray,
     depth: float,
+    recent: bool,
 ) -> tuple[Any, ...]:
     n, lever, span = len(source), 0.0, 0.0
     for i in range(n):
@@ -266,7 +270,7 @@ def _align(
         moved = placed(T, xyz)
         found = nearest(table, cells, size, placed(T, _shortened(xyz, source, depth)) if depth else moved, levels)
         model = linearize(patches, size, roughness, found, source, xyz, moved, T, noise, depth)
-        even = _evenness(model)
+        even = 1.0 if recent else _evenness(model)
         so_far, step, departure, judged = between(guess, T), np.zeros(12), np.zeros(12), False
         while True:
             weigh(model, step, gate)

@@ -46,10 +46,11 @@ class Window(NamedTuple):
         turns, scale = np.arange(-count, count + 1) * step, 2 * _INDEPENDENT / PEAK / (len(points) + _INDEPENDENT)
         return cls(field, T, turns, field.window(points, T, turns, tiles) * np.float32(scale))
 
-    def peak(self, T_guess: np.ndarray, variances: np.ndarray) -> tuple[float, np.ndarray]:
-        """With a Student-t prior about a guess, in its x, y and yaw: the top's height over the middle, and its pose."""
+    def peak(self, T_guess: np.ndarray, variances: np.ndarray, toll: float = 0.0) -> tuple[float, np.ndarray]:
+        """With a Student-t prior about a guess, in its x, y and yaw: the top's height over the middle, and its pose.
+        Each metre from the guess costs the share `toll` of the score."""
         miss, middle = _LEVEL @ se3.between(T_guess, self.T_map_base), len(self.nats[0]) // 2
-        top, x, y, turn = _highest(self.nats, self.turns, self._to_base(), miss, variances)
+        top, x, y, turn = _highest(self.nats, self.turns, self._to_base(), miss, variances, toll)
         pose = self.field.moved(self.T_map_base, x, y, turn) if x or y or turn else self.T_map_base
         return top - self.nats[len(self.turns) // 2, middle, middle], pose
 
@@ -91,7 +92,7 @@ def log_student(squares: float) -> float:
 
 @kernel
 def _highest(
-    nats: np.ndarray, turns: np.ndarray, steps: np.ndarray, miss: np.ndarray, variances: np.ndarray
+    nats: np.ndarray, turns: np.ndarray, steps: np.ndarray, miss: np.ndarray, variances: np.ndarray, toll: float
 ) -> tuple[float, float, float, float]:
     """Of the likelihood plus a prior that the window's middle misses by `miss`: the top, and its x, y and turn."""
     middle, best = nats.shape[1] // 2, (-np.inf, 0.0, 0.0, 0.0)
@@ -103,7 +104,7 @@ def _highest(
                 if nats[t, j + middle, i + middle] > best[0]:
                     x, y = miss[0] + steps[0, 0] * i + steps[0, 1] * j, miss[1] + steps[1, 0] * i + steps[1, 1] * j
                     squares = x * x / variances[0] + y * y / variances[1] + yaw * yaw / variances[2]
-                    height = nats[t, j + middle, i + middle] + log_student(squares)
+                    height = nats[t, j + middle, i + middle] / (1 + toll * math.hypot(x, y)) + log_student(squares)
                     if height > best[0]:
                         best = (height, float(i), float(j), turns[t])
     return best

@@ -43,7 +43,7 @@ class Field(NamedTuple):
 
     def __str__(self) -> str:
         kind = _TYPE_NAMES[self.datatype if self.datatype < len(_TYPE_NAMES) else 0]
-        return f"{self.name}:{kind}{f'[{self.values}]' if self.values > 1 else ''}@{self.offset}"
+        return f"{repr(self.name)[1:-1]}:{kind}{f'[{self.values}]' if self.values > 1 else ''}@{self.offset}"
 
 
 class _Layout(NamedTuple):

@@ -75,7 +75,7 @@ class Matcher(NamedTuple):
             guess.T_map_base if start is None else start,
             min(max(reach, surface.size), _WIDEST * surface.size),
         )
-        fit = align(surface, self.points, start, reach, prior, self.noise, self.depth)
+        fit = align(surface, self.points, start, reach, prior, self.noise, self.depth, self.world.growing)
         return self._match(guess, _freed(fit, start) if self.foggy and not fit.weak else fit)
 
     def pull(self, guess: Prediction, fit: Fit) -> float:
@@ -167,7 +167,7 @@ class Matcher(NamedTuple):
         peaks = []
         for guess in self.guesses:
             variances, sharpness = self._sharpness(guess)
-            height, pose = window.peak(guess.T_map_base, variances)
+            height, pose = window.peak(guess.T_map_base, variances, self.world.growing / self.lever)
             peaks.append((height + sharpness, guess, pose))
         _, guess, likeliest = max(peaks, key=lambda peak: peak[0])
         lead, preferred = window.peak(guess.T_map_base, np.full(3, np.inf))

@@ -83,7 +83,7 @@ class Tracker:
         wheels, guess = self._predict(scan, carried)
         points, learned = self._sample(scan), (self.motion.lever, self._noise, self._depth, self._pull < 1 / 2)
         matcher = Matcher(self.world, points, Regions.of(points, self.world.surface), [guess], *learned)
-        local = matcher.fit(guess)
+        matcher, local = self._fit(matcher, scan, None if wheels else carried)
         matcher, match = self._choose(matcher, local, wheels, scan)
         step = self._judge(matcher, match, scan, periods)
         if step.surprise >= CERTAIN and match is not local and local.evidence.share > 1 / 2:
@@ -96,16 +96,20 @@ class Tracker:
         """By the wheels, and by the predictor that has lately been the best."""
         motion, planar = self.motion, self._flat or self.settings.planar
         wheels = motion.by_wheels(scan, planar, self.world.growing and not self._narrow)
-        if carried and carried.guess and not (self._narrow if wheels else self._is_surer_than(carried)):
+        if carried and carried.guess and not (wheels and self._narrow):
             return wheels, motion.by_scans(scan, planar, carried.motion, carried.guess, carried.fit)
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
             return wheels, wheels
         return wheels, motion.by_momentum(scan, planar, scan.turned is not None)
 
-    def _is_surer_than(self, carried: Step) -> bool:
-        """Whether this map fixes the pose better than the last scans do. Then they would only mislead."""
-        mine, theirs = (np.linalg.eigvalsh(step.fit.information[:2, :2])[0] for step in (self.last, carried))
-        return bool(self.motion.twist_seconds and not self.last.fit.weak and mine > theirs)
+    def _fit(self, matcher: Matcher, scan: Scan, carried: Step | None) -> tuple[Matcher, Match]:
+        """Where this map fixes the pose better than the last scans do, they would only mislead: momentum serves."""
+        match = matcher.fit(guess := matcher.guesses[0])
+        if carried and carried.guess and self.motion.twist_seconds and _grip(match.evidence.fit) > _grip(carried.fit):
+            other = matcher.fit(self.motion.by_momentum(scan, guess.prior.planar, scan.turned is not None))
+            if not other.evidence.fit.weak:
+                return matcher._replace(guesses=[other.guess]), other
+        return matcher, match
 
     def _is_suspect(self, match: Match, scan: Scan) -> bool:
         """Whether the score sags, the prediction was vague or failed, or momentum disagrees."""
@@ -205,6 +209,11 @@ def _is_narrow(points: np.ndarray) -> bool:
     """Whether the rays all point much the same way, as a camera's do."""
     some = points[:: len(points) // TILE**2 + 1]
     return bool(np.linalg.norm(np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)) > _NARROW)
+
+
+def _grip(fit: Fit) -> float:
+    """The information in the level direction that has the least."""
+    return 0.0 if fit.weak else float(np.linalg.eigvalsh(fit.information[:2, :2])[0])
 
 
 def _lever(points: np.ndarray) -> float:
