@@ -63,6 +63,7 @@ class Matcher(NamedTuple):
     def fit(self, guess: Prediction, start: np.ndarray | None = None) -> Match:
         """From the guess, or from a `start` that is good to a cell of the field."""
         surface, prior, reach = self.world.surface, guess.prior, guess.spread
+        recent = self.world.growing and start is None  # a peak is too rough a start to stop near
         if start is not None:
             reach, covariance = 2 * surface.size, prior.covariance.copy()
             covariance[range(6), range(6)] += np.repeat([reach, reach / self.lever], 3) ** 2
@@ -75,7 +76,7 @@ class Matcher(NamedTuple):
             guess.T_map_base if start is None else start,
             min(max(reach, surface.size), _WIDEST * surface.size),
         )
-        fit = align(surface, self.points, start, reach, prior, self.noise, self.depth, self.world.growing)
+        fit = align(surface, self.points, start, reach, prior, self.noise, self.depth, recent)
         return self._match(guess, _freed(fit, start) if self.foggy and not fit.weak else fit)
 
     def pull(self, guess: Prediction, fit: Fit) -> float:
