@@ -57,8 +57,8 @@ def test_hedges_that_are_a_fog_do_not_pass_for_a_fix():
         leaves[:, 1] += random.choice([-4.5, -1.5, 1.5, 4.5], len(leaves))
         return np.vstack([leaves, random.uniform((-20, -5, 0), (30, 5, 0.05), (100_000, 3))])
 
-    post = random.uniform((-9, -1, 0), (-8.9, 1, 2), (3000, 3))  # shows where the drive begins
-    prior = PriorMap.build(np.vstack([hedges(), post]), Settings())
+    wall = random.uniform((-9, -5, 0), (-9, 5, 4), (20_000, 3))  # shows where the drive begins
+    prior = PriorMap.build(np.vstack([hedges(), wall]), Settings())
     localizer = Localizer(Settings(initial_pose=(0, 0, 1, 0, 0, 0)), prior)
-    errors = errors_along(localizer, np.vstack([hedges(), post]), path, random, 10)
+    errors = errors_along(localizer, np.vstack([hedges(), wall]), path, random, 10)
     assert 0 < len(errors) < len(path) and errors.max() < 0.5
