@@ -14,6 +14,7 @@ from registration_ros.fitting.plane_model import HELD, RANGE
 from registration_ros.fitting.surface_icp import deskewed
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
+from registration_ros.localization.figures import in_figures
 from registration_ros.localization.matching import BY_CHANCE
 from registration_ros.localization.motion import Motion
 from registration_ros.localization.prior_map import NearField
@@ -59,6 +60,9 @@ class LocalMap:
         self._keyframes, self._T_map_last = self._keyframes + 1, T_map_base
         rows = np.vstack([scan.points, scan.surplus])
         near = rows[:, RANGE] < max(_RADIUS * surface.size, 2 * rows[:, RANGE].min())
+        if surface.flat or scan.T_odom_base is not None:  # or else the base may be at any height
+            figures = in_figures(rows, surface.flat)
+            near &= ~figures | (figures.mean() > 1 / 2)  # then they are posts, and all there is
         points = se3.transform(T_map_base, deskewed(rows[near], velocity).T)
         points[:, 2] *= not surface.flat
         seen = surface.nearest(points)

@@ -14,12 +14,15 @@ from registration_ros.fitting.plane_model import HELD, TIME
 from registration_ros.fitting.surface_icp import Fit, align
 from registration_ros.fitting.window import Window, is_vague, log_student
 from registration_ros.geometry import se3
+from registration_ros.geometry.patches import TILT
 from registration_ros.geometry.surface import Surface
-from registration_ros.localization.motion import GATE, Prediction, level_covariance
+from registration_ros.localization.motion import GATE, WHEELS, Prediction, level_covariance
 
 BY_CHANCE = 0.2  # share of a scan that may lie on the map at any pose
 _SHARPNESS = 1.5  # nats that a region on the map is worth
 _DRIFT = 4.0  # nats by which a look-alike may lead in every scan, as where stock has moved
+_FIGURE = 0.5  # metres from the middle of a person or a trolley
+_STRAY_PLANES = 0.02  # share of a local map's planes that may face any way
 _WIDEST = 16  # cells that a fit can reach
 
 
@@ -78,6 +81,23 @@ class Matcher(NamedTuple):
         )
         fit = align(surface, self.points, start, reach, prior, self.noise, self.depth, recent)
         return self._match(guess, _freed(fit, start) if self.foggy and not fit.weak else fit)
+
+    def corroborated(self, match: Match, wheels: Prediction, metres: float) -> Match:
+        """What moves gets into a local map, and one who walks ahead down a bare corridor passes for its end. Two
+        rings of a LiDAR may pass for a plane. So one small witness, or a few stray ones, may refine the `metres` that
+        the wheels have rolled, but not overrule them."""
+        fit, surface = match.evidence.fit, self.world.surface
+        miss = se3.between(wheels.T_map_base, fit.T_target_source)
+        least = (metres + surface.size / 2) / 3
+        if math.hypot(*miss[:2]) < least or fit.weak or abs(miss @ (way := _least_known(fit))) < least:
+            return match
+        patches = surface.patches[fit.hits[fit.hits >= 0]]
+        facing = np.abs(patches[:, 3:6] @ fit.T_target_source[:3, :3] @ way[:3]) > 1 / 2
+        places = patches[facing & (patches[:, TILT] < 1), :2]
+        many = len(places) > _STRAY_PLANES * len(patches)
+        if many and np.percentile(np.hypot(*(places - np.median(places, axis=0)).T), 75) > _FIGURE:
+            return match
+        return self._match(wheels, _freed(fit, wheels.T_map_base))
 
     def pull(self, guess: Prediction, fit: Fit) -> float:
         """The share of the way that a fit comes back, when it is moved along the direction that it knows least of.
@@ -143,10 +163,16 @@ class Matcher(NamedTuple):
         A local map ends just ahead, so among like rows more of a scan fits one row back. A leap must gain more than
         the new ground that it could be spared.
         """
-        odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True)
+        odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True) * (not self._is_by_rings(rival))
         if self.world.growing:
             odds -= max(self._leap(rival) - self._leap(match), 0.0) / self.lever * match.evidence.on
         return odds
+
+    def _is_by_rings(self, match: Match) -> bool:
+        """A LiDAR's rings travel with it, so a scan scores best on a local map where the last one was taken. Along
+        an axis that the planes leave open, the wheels are the better guide."""
+        rolling = any(guess.source == WHEELS for guess in self.guesses)
+        return bool(self.world.growing and rolling and not self.world.surface.flat and match.evidence.fit.weak)
 
     def _leap(self, match: Match) -> float:
         return min(math.dist(match.T_map_base[:3, 3], guess.T_map_base[:3, 3]) for guess in self.guesses)
@@ -179,7 +205,7 @@ class Matcher(NamedTuple):
                     gained = max(credit + self.odds(rival, match) - _DRIFT, 0.0)
                     match = self.better(match, rival, credit * (gained > credit))
         gained *= match is first
-        if is_vague(match.evidence.fit, window.field):
+        if is_vague(match.evidence.fit, window.field) and not self._is_by_rings(match):
             window = window if match is first and not astray else self._window(match.guess, *match.evidence.fit[:2])
             fit = window.firmed(match.evidence.fit, match.guess.covariance[:6, :6])
             match = match._replace(evidence=match.evidence._replace(fit=fit))

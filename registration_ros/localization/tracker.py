@@ -28,6 +28,7 @@ _LOOK_EVERY = 0.5  # seconds
 _SWEEP = 0.1  # seconds that a cloud with no point times may have taken
 _SAG = 0.85  # of the usual share on the map
 _NARROW = 0.72  # length of the mean ray, which is 0.64 over a half turn
+_NEARBY = 8.0  # metres of mean range
 _MEDIAN_ERROR = 0.55  # deviations
 
 
@@ -137,6 +138,9 @@ class Tracker:
                 return matcher, matcher.better(matcher.unfitted(guess), match)
         if wheels and self._narrow and self.world.growing and self._is_dragged(match, wheels, scan):
             return matcher, matcher.unfitted(wheels)
+        if wheels and self.world.growing:
+            rolled = math.dist(self.motion.T_map_base[:3, 3], wheels.T_map_base[:3, 3])
+            return matcher, matcher.corroborated(match, wheels, rolled)
         return matcher, match
 
     def _is_dragged(self, match: Match, wheels: Prediction, scan: Scan) -> bool:
@@ -206,9 +210,10 @@ class Tracker:
 
 
 def _is_narrow(points: np.ndarray) -> bool:
-    """Whether the rays all point much the same way, as a camera's do."""
+    """Whether the rays all point much the same way and end nearby, as a camera's do: one truck could take them all."""
     some = points[:: len(points) // TILE**2 + 1]
-    return bool(np.linalg.norm(np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)) > _NARROW)
+    mean_ray = np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)
+    return bool(np.linalg.norm(mean_ray) > _NARROW and _lever(some) < _NEARBY)
 
 
 def _grip(fit: Fit) -> float:
