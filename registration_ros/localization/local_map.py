@@ -104,7 +104,8 @@ class Odometer:
         if first.guess is None and len(first.scan.points) < BY_CHANCE * len(scan.points):  # as from a blocked view
             self._begin(self.tracker.settings, scan, step.fit.T_target_source)
             return self.tracker.last
-        if step.surprise < CERTAIN and not (step.fit.weak == AXES and scan.T_odom_base is None):
+        placed = scan.T_odom_base is not None or (step.fit.weak != AXES and self.tracker.motion.twist_seconds)
+        if step.surprise < CERTAIN and placed:
             velocity = step.fit.velocity
             if (
                 first.guess is None and scan.T_odom_base is None and not self._moving

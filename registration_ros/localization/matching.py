@@ -61,7 +61,8 @@ class Matcher(NamedTuple):
     lever: float
     noise: np.ndarray
     depth: float
-    foggy: bool = False  # the planes seem to fix every direction, and do not
+    toll: float  # the share of a scan that a leap of a metre may spare from new ground
+    foggy: bool  # the planes seem to fix every direction, and do not
 
     def fit(self, guess: Prediction, start: np.ndarray | None = None) -> Match:
         """From the guess, or from a `start` that is good to a cell of the field."""
@@ -164,9 +165,7 @@ class Matcher(NamedTuple):
         the new ground that it could be spared.
         """
         odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True) * (not self._is_by_rings(rival))
-        if self.world.growing:
-            odds -= max(self._leap(rival) - self._leap(match), 0.0) / self.lever * match.evidence.on
-        return odds
+        return odds - (self.toll and self.toll * max(self._leap(rival) - self._leap(match), 0.0) * match.evidence.on)
 
     def _is_by_rings(self, match: Match) -> bool:
         """A LiDAR's rings travel with it, so a scan scores best on a local map where the last one was taken. Along
@@ -181,6 +180,15 @@ class Matcher(NamedTuple):
         odds = self.odds(rival, match) + self.log_prior(rival.T_map_base) - self.log_prior(match.T_map_base)
         return rival if odds + credit > 1 else match  # a tie leaves things as they are
 
+    def comb(self, match: Match) -> Match:
+        """The best of the fits from all along the vehicle's axis. While the speed is a guess, the next bush of a row
+        is as near as this one, and only a fit tells them apart."""
+        guess, step = match.guess, 2 * self.world.surface.size
+        for k in range(-TILE // 2, TILE // 2 + 1):
+            rival = self.fit(guess, guess.T_map_base @ se3.from_xyz_rpy([k * step, 0, 0, 0, 0, 0]))
+            match = match if rival.evidence.fit.weak else self.better(match, rival)
+        return match
+
     def look_around(self, match: Match, widely: bool, credit: float) -> tuple[Match, float]:
         """The best of the match, of the other predictions' fits if `widely`, and of a window's peaks.
 
@@ -194,7 +202,7 @@ class Matcher(NamedTuple):
         peaks = []
         for guess in self.guesses:
             variances, sharpness = self._sharpness(guess)
-            height, pose = window.peak(guess.T_map_base, variances, self.world.growing / self.lever)
+            height, pose = window.peak(guess.T_map_base, variances, self.toll)
             peaks.append((height + sharpness, guess, pose))
         _, guess, likeliest = max(peaks, key=lambda peak: peak[0])
         lead, preferred = window.peak(guess.T_map_base, np.full(3, np.inf))

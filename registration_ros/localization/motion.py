@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registration_ros.fitting.observability import YAW, X, Y
+from registration_ros.fitting.observability import YAW, X, Y, Z
 from registration_ros.fitting.surface_icp import Fit, Prior
 from registration_ros.geometry.se3 import between, compose, exp, log
 from registration_ros.geometry.small_matrices import congruent, corner, inverse
@@ -156,6 +156,9 @@ class Motion(NamedTuple):
         correlation = _CORRELATION * min(max(fit.correlation / 2, 1 / 2), _CORRELATION)
         correlation = self.correlation + _LEARNING * (correlation - self.correlation)
         coasted = self.coasted + seconds if fit.weak and guess.source in (MOMENTUM, GYRO) else 0.0
+        if coasted:  # a sway does not go on unseen, and a speed that no fit has shown is still unknown
+            twist[Z:YAW] *= 1 - np.clip(fit.unfixed.diagonal()[Z:YAW], 0, 1)
+            twist_seconds *= bool(self.twist_seconds or not {"x", "y"} & {*fit.weak})
         learned = errors, wheel_misses, momentum_misses, correlation
         return Motion(scan, T, covariance, self.lever, twist, twist_seconds, *learned, coasted, slipped)
 

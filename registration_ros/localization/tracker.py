@@ -82,9 +82,7 @@ class Tracker:
     def step(self, scan: Scan, periods: float, carried: Step | None = None) -> Step:
         """`periods` have passed since the sensor's last scan. `carried` is this scan's step through a local map."""
         wheels, guess = self._predict(scan, carried)
-        points, learned = self._sample(scan), (self.motion.lever, self._noise, self._depth, self._pull < 1 / 2)
-        matcher = Matcher(self.world, points, Regions.of(points, self.world.surface), [guess], *learned)
-        matcher, local = self._fit(matcher, scan, None if wheels else carried)
+        matcher, local = self._fit(self._matcher(scan, guess), scan, None if wheels else carried)
         matcher, match = self._choose(matcher, local, wheels, scan)
         step = self._judge(matcher, match, scan, periods)
         if step.surprise >= CERTAIN and match is not local and local.evidence.share > 1 / 2:
@@ -102,6 +100,13 @@ class Tracker:
         if wheels and not (self._wheels_failed and motion.seconds_to(scan) < _LOOK_EVERY):
             return wheels, wheels
         return wheels, motion.by_momentum(scan, planar, scan.turned is not None)
+
+    def _matcher(self, scan: Scan, guess: Prediction) -> Matcher:
+        world, points, lever = self.world, self._sample(scan), self.motion.lever
+        ahead = world.growing and math.dist(self.motion.T_map_base[:3, 3], guess.T_map_base[:3, 3])
+        toll = min(ahead / (LEARNING * lever), 1) / lever  # at rest there is no new ground to be spared
+        regions = Regions.of(points, world.surface)
+        return Matcher(world, points, regions, [guess], lever, self._noise, self._depth, toll, self._pull < 1 / 2)
 
     def _fit(self, matcher: Matcher, scan: Scan, carried: Step | None) -> tuple[Matcher, Match]:
         """Where this map fixes the pose better than the last scans do, they would only mislead: momentum serves."""
@@ -132,6 +137,8 @@ class Tracker:
             others = [one for one in others if one and one.source != guess.source]
             matcher = matcher._replace(guesses=[guess, *filter(None, others)])
             (match, self._credit), self._looked_ns = matcher.look_around(match, suspect, self._credit), scan.stamp_ns
+            if wheels is None and self.last.guess is None and not self.world.growing:
+                match = matcher.comb(match)
             if matcher.is_chance(match, CERTAIN / 2):
                 return matcher, matcher.unfitted(guess)
             if guess.source == SCANS and suspect and match.evidence.cover < 1 / 2:  # so little may fit by chance

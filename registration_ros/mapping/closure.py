@@ -27,6 +27,7 @@ from registration_ros.mapping.keyframes import Placed, rays_of
 LOCAL = 5  # cells of drift, within which a fit needs no search
 _TARGET_POINTS, _QUERY_POINTS = 50_000, 2000
 _LEAST_OVERLAP = 0.4  # share of the query, floor and ceiling apart, that must lie on the target
+_MANY = 100  # regions
 _MOST_CONTRADICTED = 0.1  # regions seen through the target's walls, per region that lies on the target
 _MOST_CHANGED = 0.35  # the same, where the place is not in doubt
 _PEAKS, _RIVAL = 4, 0.75  # of a window; and the share of the best one's score that a rival has
@@ -57,7 +58,10 @@ class Closure(NamedTuple):
 
     @property
     def overlaps(self) -> bool:
-        return self.evidence.cover >= _LEAST_OVERLAP and self.evidence.on >= CERTAIN
+        """Half the overlap will do where much fits, and next to nothing speaks against it."""
+        evidence = self.evidence
+        plain = evidence.on >= _MANY and evidence.totals[BEYOND_WALL] < _MOST_CONTRADICTED / 2 * evidence.on
+        return evidence.cover >= _LEAST_OVERLAP / (1 + plain) and evidence.on >= CERTAIN
 
     @property
     def holds(self) -> bool:

@@ -27,6 +27,8 @@ from registration_ros.replay.results import Results
 from registration_ros.replay.stops import stretch_of
 
 _FEWEST_SCANS = 0.8  # share that must be in the map; a blind sensor drives no metres that could be counted
+_GUESSED, _MOST_GUESSED = 2.0, 0.05  # metres of deviation, and the share of scans that may have more
+_MAPPING = {"max_deviation": 10.0}  # no vehicle drives by these poses, and a vague moment need not end a piece
 
 Progress = Callable[[Iterable[tuple[Estimate, float]], int], Iterable[tuple[Estimate, float]]]
 
@@ -44,7 +46,7 @@ def map_drives(
         for replay in replays:
             # The initial pose is the first drive's. In an old map it is only a hint, for when the drive is placed.
             own = replay.settings if drive is None and old is None else replay.settings.updated({"initial_pose": []})
-            localizer = Localizer(own, None)
+            localizer = Localizer(own.updated(_MAPPING), None)
             drive = _follow(replay, localizer, drive, log, progress)
             seconds += localizer.search_seconds
         if drive is None:
@@ -67,6 +69,9 @@ def map_drives(
     results.stops = [stop for stop in results.stops if stop.last not in seams]
     judgement, flat = judge(atlas), not settings.cloud_topics
     _judge_legs(log, atlas, results, judgement)
+    if (guessed := float((results.scans["deviation"] > _GUESSED).mean())) > _MOST_GUESSED:
+        line = f"In {guessed:.0%} of the scans, nothing fixes the position to {_GUESSED:g} m; record odometry too."
+        judgement.faults.append(line)
     if not judgement.faults:
         with contextlib.suppress(InputError):
             add_look_alikes(atlas, judgement, lambda: load_map(folder / ("map.yaml" if flat else "map.pcd"), settings))

@@ -1,6 +1,7 @@
 """Like rows of bushes on rough ground, seen twice a second with no odometry."""
 
 import numpy as np
+import pytest
 from drive_rig import SECOND
 
 from registration_ros.config.settings import Settings
@@ -33,8 +34,9 @@ def errors_along(localizer, points, path, random, reach):
     return np.array(errors)
 
 
-def test_a_fit_in_foliage_goes_all_the_way_also_past_the_ends_of_the_rows():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_start_at_speed_finds_the_right_bush_and_holds_past_the_ends_of_the_rows(seed):
+    random = np.random.default_rng(seed)
     points, path = plantation(random, 1.0, 0.45), np.arange(52, 70, 0.7)
     localizer = Localizer(Settings(initial_pose=(52, 0, 1, 0, 0, 0)), PriorMap.build(points, Settings()))
     errors = errors_along(localizer, points, path, random, 15)
