@@ -63,6 +63,7 @@ def _run(args: argparse.Namespace) -> int:
         warm_up_decoder()
         warm_up(searching=True)
         warm_up_mapping()
+        sys.setswitchinterval(1e-4)  # each kernel call hands the GIL to the worker that closes loops
         try:
             summary = map_drives(replays, old, draft, with_progress, process_age())
         except NoMap as error:

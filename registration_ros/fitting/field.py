@@ -54,8 +54,8 @@ class Field(NamedTuple):
     def upright(self, points: np.ndarray, T_map_base: np.ndarray) -> np.ndarray:
         """The rows of the points that stand over one another, one for each cell: floors fit wherever the base is."""
         turn = se3.compose(se3.invert(self.T_map_grid), T_map_base)
-        x, y, z = np.ptp(points[: TILE**2, :3], axis=0).tolist()
-        return _upright(points, turn, self.cell, len(self.scores) == 1 or z < _ASKEW * math.hypot(x, y))
+        x, y, z = np.ptp(points[: TILE**2, :3], axis=0).tolist() if len(self.scores) > 1 else (1, 1, 0)
+        return _upright(points, turn, self.cell, z < _ASKEW * math.hypot(x, y))
 
     def window(self, points: np.ndarray, T_map_base: np.ndarray, turns: np.ndarray, tiles: int) -> np.ndarray:
         """The summed score by turn, y and x, over `tiles` each way. The middle entry is the given position."""

@@ -120,6 +120,14 @@ def align(
 
 
 @kernel
+def mean_range(source: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(source)):
+        total += source[i, RANGE]
+    return total / len(source)
+
+
+@kernel
 def deskewed(source: np.ndarray, velocity: np.ndarray) -> np.ndarray:
     """3 x N: the points with a constant velocity taken out, to the second order."""
     xyz = np.empty((3, len(source)), np.float32)

@@ -9,10 +9,9 @@ import numpy as np
 
 from registration_ros.fitting.field import MOST_POINTS, PEAK, TILE, Field
 from registration_ros.fitting.observability import AXES, YAW, X, Y, weak_axes
-from registration_ros.fitting.plane_model import RANGE
-from registration_ros.fitting.surface_icp import Fit, deskewed
+from registration_ros.fitting.surface_icp import Fit, deskewed, mean_range
 from registration_ros.geometry import se3
-from registration_ros.jit import kernel
+from registration_ros.jit import kernel, single
 
 _INDEPENDENT = 40  # points that a small sample counts as, and half as many as a large one
 _LEAST_TURN, _MOST_TILES = 0.35, 4  # radians each way, and tiles across
@@ -38,7 +37,7 @@ class Window(NamedTuple):
     ) -> Window:
         """Of N x 8 points with that velocity taken out, at least so far each way from the pose T."""
         points = np.ascontiguousarray(deskewed(scan, velocity).T)
-        lever = float(scan[:, RANGE].mean() or np.linalg.norm(points, axis=1).mean())  # a cloud may have no viewpoint
+        lever = mean_range(scan) or float(np.linalg.norm(points, axis=1).mean())  # a cloud may have no viewpoint
         points = points[field.upright(points, T)[: MOST_POINTS // 2]]
         tiles = min(max(math.ceil(2 * metres / (TILE * field.cell)), 1), _MOST_TILES)
         step = min(field.cell / lever, 2 * _LEAST_TURN / TILE)
@@ -99,7 +98,10 @@ def _highest(
     for n in range(len(turns)):
         t = (n + len(turns) // 2) % len(turns)  # the likely turns first, so that most entries are below the top
         yaw = miss[2] + steps[2, 2] * turns[t]
-        for j in range(-middle, middle):
+        least, slab, hopeful = single(best[0] - log_student(yaw * yaw / variances[2])), nats[t].ravel(), 0
+        for k in range(len(slab)):
+            hopeful += slab[k] > least
+        for j in range(-middle, middle if hopeful else -middle):
             for i in range(-middle, middle):
                 if nats[t, j + middle, i + middle] > best[0]:
                     x, y = miss[0] + steps[0, 0] * i + steps[0, 1] * j, miss[1] + steps[1, 0] * i + steps[1, 1] * j

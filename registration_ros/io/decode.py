@@ -13,6 +13,7 @@ from registration_ros.errors import InputError
 from registration_ros.io import sampling
 from registration_ros.io.sampling import FLOAT32, FLOAT64, UINT32, sample
 from registration_ros.io.wire import Raw, Shapes, Walk
+from registration_ros.jit import kernel
 from registration_ros.localization.messages import Cloud, Imu, Transform
 
 ALL = 20_000_000  # also the most points that a message may hold
@@ -140,7 +141,18 @@ _XYZT = _layout(tuple((name, 4 * k, FLOAT32, 1) for k, name in enumerate("xyzt")
 @functools.lru_cache(16)
 def _directions(count: int, first: float, increment: float) -> np.ndarray:
     angles = first + increment * np.arange(count)
-    return np.array([np.cos(angles), np.sin(angles), np.arange(count)], np.float32)
+    return np.array([np.cos(angles), np.sin(angles)], np.float32)
+
+
+@kernel
+def _rays(directions: np.ndarray, ranges: np.ndarray, interval: float, nearest: float, farthest: float) -> np.ndarray:
+    """Rows of x, y, 0 and time, with a miss at the origin. Many scanners report one as range_max itself."""
+    rays = np.zeros((len(ranges), 4), np.float32)
+    for i in range(len(ranges)):
+        if nearest <= ranges[i] < farthest:
+            rays[i, 0], rays[i, 1] = directions[0, i] * ranges[i], directions[1, i] * ranges[i]
+        rays[i, 3] = i * interval
+    return rays
 
 
 def _scan(stamp_ns: int, frame: str, facts: tuple[float, ...], ranges: np.ndarray, limit: int) -> Cloud:
@@ -148,11 +160,8 @@ def _scan(stamp_ns: int, frame: str, facts: tuple[float, ...], ranges: np.ndarra
     count = len(ranges)
     if count > _MOST_RAYS or not math.isfinite(first + increment):
         raise InputError(f"a LaserScan needs finite angles and at most {_MOST_RAYS:,} rays; check its publisher")
-    directions, rays = _directions(count, first, increment), np.zeros((count, 4), np.float32)
-    with np.errstate(all="ignore"):
-        # Many scanners report a miss as range_max itself.
-        ranges = np.where((ranges >= max(nearest, 0.0)) & (ranges < (farthest or math.inf)), ranges, 0)
-        rays[:, 0], rays[:, 1], rays[:, 3] = directions[0] * ranges, directions[1] * ranges, directions[2] * interval
+    limits = max(nearest, 0.0), farthest or math.inf
+    rays = _rays(_directions(count, first, increment), ranges.astype(np.float32), interval, *limits)
     points = _points(_read_only(rays.ravel()), 0, _XYZT, (1, count, 0, rays.nbytes), stamp_ns, limit)[0]
     return Cloud(stamp_ns, frame, points, True)
 

@@ -36,7 +36,7 @@ class Continuity:
         self._scans = 0
         self._changed = self._shared = self._excess = 0.0
         self._dispersion = 0.0  # how many times more these counts vary here than a Poisson count would
-        self._slots = np.zeros(0, np.int32)
+        self._slots = np.zeros(0, np.intp)
 
     def surprise(self, points: np.ndarray, evidence: Evidence, periods: float, skew: float) -> float:
         """The log odds that the vehicle is not where the fit has it, so many periods after the last scan.
@@ -107,7 +107,7 @@ def _changes(
     for i in range(len(cells)):
         nearest[cells[i]], farthest[cells[i]] = min(nearest[cells[i]], ranges[i]), max(farthest[cells[i]], ranges[i])
     cells, ranges = _view(placed, sensor[0], sensor[1], sensor[2])
-    off, count, changed, shared = np.empty(len(hits) + 1, np.int32), 0, 0.0, single(0)
+    off, count, changed, shared = np.empty(len(hits) + 1, np.intp), 0, 0.0, single(0)
     for i in range(len(hits)):
         off[count], shared = i, shared + weights[i] * (farthest[cells[i]] > 0)
         count += hits[i] < 0

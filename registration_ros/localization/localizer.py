@@ -244,7 +244,7 @@ class Localizer:
     def _is_covered(self, scan: Scan, size: float) -> bool:
         """All that it sees is close by, where a moment ago it saw far."""
         tracker = self._follower.tracker
-        if tracker is None or scan.points[0, RANGE] > _COVER * size:
+        if tracker is None or max(scan.points[:_FEWEST_POINTS, RANGE].tolist()) > _COVER * size:
             return False
         return bool(scan.points[:, RANGE].max() < min(_COVER * size, tracker.last.scan.points[:, RANGE].mean() / 2))
 

@@ -70,7 +70,7 @@ class Matcher(NamedTuple):
         recent = self.world.growing and start is None  # a peak is too rough a start to stop near
         if start is not None:
             reach, covariance = 2 * surface.size, prior.covariance.copy()
-            covariance[range(6), range(6)] += np.repeat([reach, reach / self.lever], 3) ** 2
+            covariance[:6, :6] += np.diag([reach**2] * 3 + [(reach / self.lever) ** 2] * 3)
             # A start far from a vague guess tells that the speed has changed too.
             surplus = se3.between(guess.T_map_base, start) / guess.seconds
             prior = prior._replace(
@@ -136,7 +136,7 @@ class Matcher(NamedTuple):
     def _sharpness(self, guess: Prediction) -> tuple[np.ndarray, float]:
         size = self.world.surface.size / 2
         variances = level_covariance(guess.covariance, size, size / self.lever).diagonal().copy()
-        return variances, -math.log(variances.prod() * self.lever**2 / size**6) / 2
+        return variances, -math.log(math.prod(variances.tolist()) * self.lever**2 / size**6) / 2
 
     def is_chance(self, match: Match, regions: float) -> bool:
         """Whether as much would fit anywhere. A poor fit needs more `regions`, the more poses its guess allowed."""
@@ -147,7 +147,7 @@ class Matcher(NamedTuple):
     def odds_of_reversed_rays(self, guess: Prediction, fit: Fit, deskewed_by: np.ndarray) -> float:
         """The log odds that the rays were measured in the opposite order. 0 unless the vehicle was moving."""
         speed = abs(deskewed_by[X]) + abs(deskewed_by[YAW]) * self.lever
-        if speed * abs(self.points[:TILE, TIME]).max() < self.world.surface.size / 2:
+        if speed * max(map(abs, self.points[:TILE, TIME].tolist())) < self.world.surface.size / 2:
             return 0.0
         rigid = guess.prior.covariance * np.repeat([1, 0], 6) + np.eye(12) * HELD
         reversed_, listed = (

@@ -33,6 +33,7 @@ _LEARNING = 0.05  # the share of a running mean that one scan makes up
 _CORRELATION = 5.0  # an error that a region shares comes back in so many scans, so it must not count as new in each
 _AGILITY = (_USUAL_ACCELERATION / 2) ** 2 * np.array([1, 1, *[_LEARNING] * 3, 1])  # a sensor that sways more teaches so
 _CHECKING = np.array([1, 1, 0, 0, 0, 1]) * 3**2
+_POSE_VARIANCES = slice(0, 6 * 13, 13)  # of a prior's covariance, laid flat
 _NO_SLOPES = np.zeros((6, 3))
 
 
@@ -92,7 +93,7 @@ class Motion(NamedTuple):
         velocity[YAW] *= scan.turned is None  # or else the IMU's turn has been taken out, not the wheels'
         guess = self._predict(step, slopes, noise, velocity, seconds, planar, WHEELS)
         if checked and self.twist_seconds:
-            guess.prior.covariance[range(6), range(6)] += _CHECKING * (step - self.twist * seconds) ** 2
+            guess.prior.covariance.ravel()[_POSE_VARIANCES] += _CHECKING * (step - self.twist * seconds) ** 2
         return guess
 
     def by_momentum(self, scan: Scan, planar: bool, gyro: bool = False) -> Prediction:

@@ -12,7 +12,7 @@ from registration_ros.fitting.field import TILE
 from registration_ros.fitting.likelihood import Evidence, Regions, assess, traced
 from registration_ros.fitting.observability import YAW
 from registration_ros.fitting.plane_model import NOISE_BINS, RANGE, SENSOR, TIME, noise_bin
-from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.fitting.surface_icp import Fit, align, loose_prior, mean_range, usual_noise
 from registration_ros.fitting.window import Window
 from registration_ros.geometry import se3
 from registration_ros.jit import kernel
@@ -70,7 +70,9 @@ class Tracker:
             window = Window.around(world.field_near(guess[:3, 3]), points, fit.T_target_source, fit.velocity, 0.0, 0.0)
             fit = window.firmed(fit, prior.covariance[:6, :6])
         evidence = assess(surface, world.walls, world.extent, Regions.of(points, surface), fit)
-        self.motion = Motion.at(scan, fit.T_target_source, np.linalg.inv(information + fit.information), _lever(points))
+        self.motion = Motion.at(
+            scan, fit.T_target_source, np.linalg.inv(information + fit.information), mean_range(points)
+        )
         self.last = Step(scan, None, evidence, np.zeros(6), 0.0)
         self.matcher: Matcher | None = None  # of the last step
         self._narrow = _is_narrow(points)
@@ -182,7 +184,7 @@ class Tracker:
             if self.world.surface.is_rough and not self.world.growing and (matcher.foggy or not fit.weak):
                 self._pull += (matcher.pull(guess, fit) - self._pull) * 3 * LEARNING
             self._narrow = self._narrow and _is_narrow(matcher.points)
-            self.motion = self.motion._replace(lever=(self.motion.lever + _lever(matcher.points)) / 2)
+            self.motion = self.motion._replace(lever=(self.motion.lever + mean_range(matcher.points)) / 2)
         contested = guess is not wheels or len(matcher.guesses) > 1
         self._wheels_failed = bool(contested and wheels and wheels.innovation(fit.T_target_source) > GATE)
         self._share += LEARNING * (step.evidence.share - self._share)
@@ -220,16 +222,12 @@ def _is_narrow(points: np.ndarray) -> bool:
     """Whether the rays all point much the same way and end nearby, as a camera's do: one truck could take them all."""
     some = points[:: len(points) // TILE**2 + 1]
     mean_ray = np.mean((some[:, :TIME] - some[:, SENSOR:RANGE]) / some[:, RANGE:], axis=0)
-    return bool(np.linalg.norm(mean_ray) > _NARROW and _lever(some) < _NEARBY)
+    return bool(np.linalg.norm(mean_ray) > _NARROW and mean_range(points) < _NEARBY)
 
 
 def _grip(fit: Fit) -> float:
     """The information in the level direction that has the least."""
     return 0.0 if fit.weak else float(np.linalg.eigvalsh(fit.information[:2, :2])[0])
-
-
-def _lever(points: np.ndarray) -> float:
-    return float(np.mean(points[:, RANGE]))
 
 
 @kernel

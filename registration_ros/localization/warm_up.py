@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+
 import numpy as np
 
 from registration_ros.config.settings import Settings
@@ -29,3 +32,10 @@ def warm_up(searching: bool = True) -> None:
                 shown = random.permutation(corner[:: 1 if k < _SCANS - 1 and prior is None else 3])
                 localizer.add_cloud(Cloud(stamp_ns, "base_link", shown))
             localizer.flush()
+    _settle()
+
+
+@functools.cache
+def _settle() -> None:
+    """numba leaves so many objects that each full garbage collection would hold up a scan for a tenth of a second."""
+    gc.freeze()
