@@ -17,6 +17,7 @@ from registration_ros.localization.messages import Cloud
 
 PLAN_HEIGHTS = (0.15, 2.0)  # of a 3D cloud, what stands in this band is taken to be on a floor plan
 _FLOOR = 0.05  # metres: a tilted scanner's returns that end lower are the floor's
+_VOXELS = (3.0, 1.5)  # cells. The larger spreads a sample more evenly, where there are points to spare
 FASTEST = 70.0  # m/s
 _ASKEW = from_xyz_rpy([0, 0, 0, 1, 0.5, 1]).astype(np.float32)
 _STILL = np.tile(np.eye(4), (3, 1, 1))
@@ -89,19 +90,22 @@ def prepare(
         if turns is not None and sweep is lead:
             path = path.copy()
             path[:, :3, :3] = T_odom_middle[:3, :3] @ turns[:, :3, :3]
-        points, kept, velocity = _prepare(
-            cloud.points,
-            T_odom_middle,
-            path,
-            sweep.T_base_sensor,
-            sweep.boxes,
-            (sweep.middle, sweep.half_span, (sweep.instant_ns - lead.instant_ns) * 1e-9),
-            (settings.min_range or 3 * cell, settings.max_range, low, high),
-            settings.voxel_size or (0.5 if cloud.flat else 1.5) * cell,
-            most,
-            flatten,
-            surplus,
-        )
+        for cells in (0.5,) if cloud.flat else _VOXELS[len(cloud.points) < 2 * most :]:
+            points, kept, velocity = _prepare(
+                cloud.points,
+                T_odom_middle,
+                path,
+                sweep.T_base_sensor,
+                sweep.boxes,
+                (sweep.middle, sweep.half_span, (sweep.instant_ns - lead.instant_ns) * 1e-9),
+                (settings.min_range or 3 * cell, settings.max_range, low, high),
+                settings.voxel_size or cells * cell,
+                most,
+                flatten,
+                surplus,
+            )
+            if 3 * kept >= most:
+                break
         parts.append(_filtered(points[:kept], settings))
         rest.append(points[kept:])
         velocities.append(velocity)
