@@ -84,7 +84,8 @@ def _paint(scores: np.ndarray, patches: np.ndarray, T: np.ndarray, cell: float) 
             continue
         for j in range(int(y - 0.5) - 1, int(y + 0.5) + 2):
             for i in range(int(x - 0.5) - 1, int(x + 0.5) + 2):
-                score = whole(PEAK * min(max(_BLUR - math.hypot(i + 0.5 - x, j + 0.5 - y), 0.0), 1.0))
+                distance = math.sqrt((i + 0.5 - x) ** 2 + (j + 0.5 - y) ** 2)
+                score = whole(PEAK * min(max(_BLUR - distance, 0.0), 1.0))
                 for k in range(max(int(z) - 1, 0), int(z) + 1):  # the two nearest layers
                     scores[k, j, i] = max(scores[k, j, i], score)
 

@@ -121,7 +121,7 @@ def floor_heights(points: np.ndarray, level: np.ndarray, tile: float, shape: tup
 
 def _low(tiles: np.ndarray, heights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Nearly the least height of each tile: a stray point or two below the floor do not count."""
-    order = np.lexsort((heights, tiles))
+    order = np.argsort(tiles * (np.ptp(heights) + 1.0 if len(heights) else 0.0) + heights)  # lexsort is far slower
     found, first, counts = np.unique(tiles[order], return_index=True, return_counts=True)
     low = np.full(shape, np.nan, np.float32)
     low.flat[found] = heights[order[first + np.minimum(counts // 4, 2)]]

@@ -63,8 +63,13 @@ def _slot(table: np.ndarray, key: int) -> int:
 
 
 @leaf
+def block_at(table: np.ndarray, x: int, y: int, z: int, level: int) -> int:
+    return table[_slot(table, block_key(x, y, z, level)), 1]
+
+
+@leaf
 def entry_at(table: np.ndarray, cells: np.ndarray, x: int, y: int, z: int, level: int) -> int:
-    return cells[table[_slot(table, block_key(x, y, z, level)), 1], place_in_block(x, y, z)]
+    return cells[block_at(table, x, y, z, level), place_in_block(x, y, z)]
 
 
 @leaf

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from registration_ros.geometry.cells import cell_of, entry_at
+from registration_ros.geometry.cells import block_at, cell_of, place_in_block
 from registration_ros.jit import kernel, leaf, whole
 
 # Columns of a patch, after its position (0 to 2) and the rest of its unit normal (3 and 4). The last two are variances.
@@ -43,14 +43,19 @@ def plane_of(xx: float, xy: float, xz: float, yy: float, yz: float, zz: float) -
 def _gather(
     table: np.ndarray, cells: np.ndarray, centre: np.ndarray, size: float, ring: int, found: np.ndarray, count: int
 ) -> int:
-    """Add neighbours to `found`: those in the adjacent cells, then ever farther ones."""
+    """Add neighbours to `found`: those in the adjacent cells, then ever farther ones. Its last 8 are scratch."""
     level, stride = whole(ring == 2), 1 + whole(ring == 1)
     per_metre = 1 / (size * (1 << 2 * level))
     x, y, z = cell_of(centre[0], per_metre), cell_of(centre[1], per_metre), cell_of(centre[2], per_metre)
-    for i in range(-1, 2):
-        for j in range(-1, 2):
-            for k in range(-1, 2):
-                entry = entry_at(table, cells, x + i * stride, y + j * stride, z + k * stride, level)
+    x, y, z, blocks = x - stride, y - stride, z - stride, len(found) - 8  # the cells lie in the corners' blocks
+    for n in range(8):
+        i, j, k = 2 * stride * (n >> 2), 2 * stride * (n >> 1 & 1), 2 * stride * (n & 1)
+        found[blocks + n] = block_at(table, x + i, y + j, z + k, level)
+    for i in range(x, x + 3 * stride, stride):
+        for j in range(y, y + 3 * stride, stride):
+            for k in range(z, z + 3 * stride, stride):
+                corner = 4 * (i >> 2 != x >> 2) + 2 * (j >> 2 != y >> 2) + (k >> 2 != z >> 2)
+                entry = cells[found[blocks + corner], place_in_block(i, j, k)]
                 new = entry >= 0 and (ring > 0 or entry & 1 == 1)
                 if new and ring:
                     for known in range(count):
@@ -71,7 +76,7 @@ def fit_planes(
     chosen: np.ndarray,
 ) -> None:
     """Fit each chosen patch to the nearest neighbours that span a plane. In a flat map, planes stand upright."""
-    found = np.empty(82, np.int64)
+    found = np.empty(3 * 27 + 1 + 8, np.int64)
     for patch in chosen:
         own, count = centroids[patch], whole(0)
         for column in range(8):  # unless a plane is found: a blob, which counts for fitness and barely pulls

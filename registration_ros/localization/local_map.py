@@ -32,7 +32,7 @@ _FINEST, _COARSEST, _CELLS_IN_VIEW = 0.03, 0.4, 90
 def local_resolution(ranges: np.ndarray, flat: bool, settings: Settings) -> float:
     """A small share of how far the sensor sees, so that a depth camera and a car's LiDAR both get a fitting map."""
     ranges = ranges[ranges <= settings.max_range]
-    reach = float(np.percentile(ranges, 90)) if len(ranges) else 0.0
+    reach = float(np.sort(ranges)[len(ranges) * 9 // 10]) if len(ranges) else 0.0
     sparse = 1.0 if flat else math.sqrt(max(DENSE / 2 / max(len(ranges), 1), 1))
     size = min(max(sparse * reach / _CELLS_IN_VIEW, _FINEST * (1 + flat)), _COARSEST / (1 + 3 * flat))
     return settings.map_resolution or size
