@@ -106,7 +106,9 @@ def _highest(
                 if nats[t, j + middle, i + middle] > best[0]:
                     x, y = miss[0] + steps[0, 0] * i + steps[0, 1] * j, miss[1] + steps[1, 0] * i + steps[1, 1] * j
                     squares = x * x / variances[0] + y * y / variances[1] + yaw * yaw / variances[2]
-                    height = nats[t, j + middle, i + middle] / (1 + toll * math.sqrt(x * x + y * y)) + log_student(squares)
+                    height = nats[t, j + middle, i + middle] / (1 + toll * math.sqrt(x * x + y * y)) + log_student(
+                        squares
+                    )
                     if height > best[0]:
                         best = (height, float(i), float(j), turns[t])
     return best

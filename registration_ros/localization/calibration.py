@@ -72,7 +72,8 @@ class Calibration:
             late = f"{abs(self.offset_ns) / 1e9:.3f} s {'later' if self.offset_ns < 0 else 'earlier'}"
             remedy = "that is allowed for. Check how the two drivers stamp their messages"
             self._faults.hold("time_offset", f"scans are stamped {late} than the odometry; {remedy}")
-        if scan.flat and tracker.matcher and self._order_odds > -2 * CERTAIN:
+        agreed = seen[X] * rolled[X] > -(_LEAST_OFFSET**2)  # deskewing by wheels that run backwards mimics such rays
+        if scan.flat and agreed and tracker.matcher and self._order_odds > -2 * CERTAIN:
             self._order_odds += tracker.matcher.odds_of_reversed_rays(guess, evidence.fit, scan.deskewed_by)
             if self._order_odds > CERTAIN:
                 self.rays_reversed, self._order_odds = not self.rays_reversed, 0.0
@@ -87,7 +88,7 @@ class Calibration:
         self.T_base_turned = T = T if self.T_base_turned is None else T @ self.T_base_turned
         self.changes += 1
         if abs(pitch_and_yaw[1]) > _STRETCH:  # the speeds that it has compared were not along the same axis
-            self._clock = _Clock()
+            self._clock, self._order_odds = _Clock(), 0.0
         # The direction of travel shows neither a roll nor a shift, which a mount that is turned may have too.
         pitch, yaw = se3.to_xyz_rpy(T)[PITCH:]
         self._sway = min(math.hypot(pitch, yaw) * (1 + float(np.linalg.norm(sensor))) / 2, _MOST_SWAY)

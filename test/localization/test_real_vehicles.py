@@ -152,6 +152,23 @@ def test_a_turned_sensor_is_named_with_its_angle_and_corrected(degrees, since, w
     assert abs(float(outcome.faults["turned_sensor"].split()[5][:-1])) == pytest.approx(degrees, rel=0.1, abs=0.3)
 
 
+def test_a_scanner_that_faces_backwards_is_not_taken_for_one_whose_rays_run_backwards():
+    drive = replace(FLAT, sensors=(replace(scanner(), mount=(0, 0, 0.3, 0, 0, 0)),), speed=2.5)
+    turn = np.array([-1, -1, 1, 1], np.float32)
+    stream = on_clouds(drive, lambda t, cloud: cloud._replace(points=cloud.points * turn))
+    localizer = Localizer(Settings(), plan())
+    run(localizer, drive, stream).between(3).assert_tracks(0.1)
+    assert not localizer._calibration.rays_reversed
+
+
+def test_a_bent_map_widens_the_bound():
+    points = survey(FLAT_HALL)
+    prior = PriorMap.build(points + 0.15 * np.sin(points[:, [1, 0, 0]] / 15 + (1, 2, 3)), Settings())
+    drive = Drive(FLAT_HALL, 3, start=12.0)
+    bent, true = (run(started(drive, one), drive).estimates[-1].deviation for one in (prior, prior_of(FLAT_HALL)))
+    assert bent > 2 * true
+
+
 def test_it_drives_on_where_the_map_ends_with_a_bound_that_grows():
     drive = Drive(HALL, 9, (lidar(reach=7),), start=2.0, speed=2.0)
     points, here = survey(HALL), drive.truth_at(drive.start_ns)[:3, 3]
