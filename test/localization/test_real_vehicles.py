@@ -153,7 +153,9 @@ def test_a_turned_sensor_is_named_with_its_angle_and_corrected(degrees, since, w
 
 
 def test_a_scanner_that_faces_backwards_is_not_taken_for_one_whose_rays_run_backwards():
-    drive = replace(FLAT, sensors=(replace(scanner(), mount=(0, 0, 0.3, 0, 0, 0)),), speed=2.5)
+    ring = lidar(rings=3, columns=720)
+    all_round = replace(scanner(), mount=(0, 0, 0.3, 0, 0, 0), directions=ring.directions[1:2], times=ring.times)
+    drive = replace(FLAT, sensors=(all_round,), speed=1.0)
     turn = np.array([-1, -1, 1, 1], np.float32)
     stream = on_clouds(drive, lambda t, cloud: cloud._replace(points=cloud.points * turn))
     localizer = Localizer(Settings(), plan())
@@ -161,12 +163,15 @@ def test_a_scanner_that_faces_backwards_is_not_taken_for_one_whose_rays_run_back
     assert not localizer._calibration.rays_reversed
 
 
-def test_a_bent_map_widens_the_bound():
-    points = survey(FLAT_HALL)
-    prior = PriorMap.build(points + 0.15 * np.sin(points[:, [1, 0, 0]] / 15 + (1, 2, 3)), Settings())
-    drive = Drive(FLAT_HALL, 3, start=12.0)
-    bent, true = (run(started(drive, one), drive).estimates[-1].deviation for one in (prior, prior_of(FLAT_HALL)))
-    assert bent > 2 * true
+def test_the_bound_covers_the_error_in_a_bent_map():
+    def bend(points):
+        return 0.15 * np.sin(points[:, [1, 0, 0]] / 15 + (1, 2, 3))
+
+    points, drive = survey(FLAT_HALL), Drive(FLAT_HALL, 8, start=12.0, speed=2.5)
+    outcome = run(started(drive, PriorMap.build(points + bend(points), Settings())), drive)
+    misses = outcome.offsets() - bend(np.array([one.T_map_base[:3, 3] for one in outcome.trusted]))
+    shares = np.hypot(*misses[:, :2].T) / [one.deviation for one in outcome.trusted]
+    assert np.percentile(shares, 90) < 0.8
 
 
 def test_it_drives_on_where_the_map_ends_with_a_bound_that_grows():
