@@ -23,7 +23,7 @@ from registration_ros.localization.tracker import CERTAIN, Step, Tracker
 
 DENSE = 12_000  # points of a cloud, for searching and for building a local map
 _RADIUS = 400  # cells
-_MEMORY = 80  # keyframes
+_MEMORY = 80  # keyframes; half as many of a 2D scanner, which drifts sooner
 _FIRST_SCANS = 5  # are all taken in, so that a vehicle at rest has a dense map too
 _KEYFRAME_STEP = 5  # cells
 _FINEST, _COARSEST, _CELLS_IN_VIEW = 0.03, 0.4, 90
@@ -71,8 +71,9 @@ class LocalMap:
         self._last_seen = np.pad(
             self._last_seen, (0, len(surface) - len(self._last_seen)), constant_values=self._keyframes
         )
-        if self._keyframes % (_MEMORY // 2) == 0 and self._keyframes > _MEMORY:
-            kept = np.flatnonzero(self._last_seen > self._keyframes - _MEMORY)
+        memory = _MEMORY // (1 + surface.flat)
+        if self._keyframes % (memory // 2) == 0 and self._keyframes > memory:
+            kept = np.flatnonzero(self._last_seen > self._keyframes - memory)
             self.surface, self._last_seen = surface.only(kept), self._last_seen[kept]
         self.walls = np.ones(len(self.surface) + 1, bool)
 
