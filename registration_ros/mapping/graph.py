@@ -25,6 +25,7 @@ _SAME_PLACE = 15  # cells, of the base and of the middle of its view
 _VISITS = 2  # that are kept of a place in 3D, and twice that in 2D; a later one shows what had moved in the first
 _PLAIN_OVERLAP = 0.7  # with which a closure over a long drift needs no second one
 _WHEELS_ALONE = 0.5  # metres of doubt, up to which odometry may join what the scans neither confirm nor deny
+_SLIP = 2.5, 0.4  # metres and radians, by which the odometer may have slipped unawares where two visits differ
 _FAR = 1e3  # metres
 
 
@@ -151,7 +152,10 @@ class Graph:
         for among in (near & long, near & ~long):
             if among.any():
                 old = int(np.where(among, gaps, np.inf).argmin())
-                if self._try(old, new, float(drifts[old]), self.network.turn_along(ways, old)):
+                metres, radians = float(drifts[old]), self.network.turn_along(ways, old)
+                if self._try(old, new, metres, radians):
+                    return True
+                if new in self.at_odds and self._try(old, new, metres + _SLIP[0], radians + _SLIP[1]):
                     return True
                 if long[old]:
                     self.unclosed.add(new)
