@@ -62,7 +62,7 @@ class LocalMap:
         near = rows[:, RANGE] < max(_RADIUS * surface.size, 2 * rows[:, RANGE].min())
         if surface.flat or scan.T_odom_base is not None:  # or else the base may be at any height
             figures = in_figures(rows, surface.flat)
-            near &= ~figures | (figures.mean() > 1 / 2)  # then they are posts, and all there is
+            near &= ~figures | (figures.mean() > 1 - BY_CHANCE)  # then they are posts, and all there is
         points = se3.transform(T_map_base, deskewed(rows[near], velocity).T)
         points[:, 2] *= not surface.flat
         seen = surface.nearest(points)
