@@ -127,6 +127,23 @@ def test_closing_the_loop_takes_out_the_drift_of_a_camera_around_a_rack():
     assert after.rmse < 0.7 * before.rmse, (before, after)
 
 
+def test_a_slip_of_the_odometer_that_is_larger_than_any_drift_still_lets_the_loop_close():
+    site = warehouse(0, moved=0, rows=1, bays=5)
+    drive = Drive(site, 0.8 * site.route_length, (scanner(reach=8),), speed=2)
+    taken, _ = gathered(drive)
+    submaps, slip = taken.whole().submaps, se3.from_xyz_rpy([1.8, 0.9, 0, 0, 0, 0])
+
+    def slipped(at):
+        return at._replace(T_odometer_base=slip @ at.T_odometer_base)
+
+    half = len(submaps) // 3
+    submaps[half:] = [
+        one._replace(keyframes=[*map(slipped, one.keyframes)], middle=slipped(one.middle)) for one in submaps[half:]
+    ]
+    atlas = build_maps(taken._replace(graph=Graph(), waiting=submaps))
+    assert atlas.graph.largest_drift == pytest.approx(2.0, abs=0.3)
+
+
 def test_a_look_alike_aisle_is_no_loop_but_the_same_one_is():
     site = warehouse(seed=1, moved=0, rows=4, bays=12)
     along = np.arange(0, site.route_length, 0.1)

@@ -22,7 +22,7 @@ from registration_ros.simulation.drive import Drive
 from registration_ros.simulation.recording import write_recording
 from registration_ros.simulation.scoring import score
 from registration_ros.simulation.sensors import lidar, scanner
-from registration_ros.simulation.site import Scene, Site, warehouse
+from registration_ros.simulation.site import Scene, Site, corridor, warehouse
 
 SITE = warehouse(seed=7, moved=1.0, rows=1, bays=5)
 SURVEYED = dataclasses.replace(SITE, today=SITE.surveyed)
@@ -197,6 +197,12 @@ def test_an_update_reaches_into_new_ground_keeps_the_paint_and_refuses_another_h
 def test_a_single_scan_is_unfit_and_still_written(made, tmp_path, capsys):
     assert main(["map", made[1], "--duration", "0.15", "--out", str(tmp_path)]) == 1
     assert "of one spot" in capsys.readouterr().out and len(read_cloud(tmp_path / "map.pcd")) > 1000
+
+
+@pytest.mark.parametrize("sensor", [scanner(reach=6), lidar(reach=8)])
+def test_a_bare_corridor_with_no_odometry_is_unfit(sensor, tmp_path):
+    drive = Drive(corridor(), 14, (sensor,), start=5.0)
+    assert main(["map", bag_of(drive, tmp_path / "drive", odometry=()), "--out", str(tmp_path / "site")]) == 1
 
 
 def test_an_old_map_is_replaced_only_when_asked_and_only_whole(made, tmp_path, capsys, monkeypatch):

@@ -39,7 +39,7 @@ from registration_ros.geometry.surface import Surface
 from registration_ros.jit import inner, kernel, leaf, single, whole
 
 _GROUND = 0.05  # the share of its weight that the ground keeps, when asking what else fixes the pose
-_ROUGH = 0.007  # the variance of normals at which a matching holds half as far
+ROUGH = 0.007  # the variance of normals at which a matching holds half as far
 _MOST_ITERATIONS = 40
 
 
@@ -235,7 +235,7 @@ def _evenness(model: np.ndarray) -> float:
     for i in range(model.shape[1]):
         weight = model[ROW_MATCHED, i] / model[ROW_VARIANCE, i]
         tilts, total = tilts + weight * model[ROW_TILT, i], total + weight
-    return 1 / (1 + tilts / total / _ROUGH)
+    return 1 / (1 + tilts / total / ROUGH)
 
 
 @leaf

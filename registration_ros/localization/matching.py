@@ -11,7 +11,7 @@ from registration_ros.fitting.field import TILE, Field
 from registration_ros.fitting.likelihood import Evidence, Extent, Regions, assess
 from registration_ros.fitting.observability import YAW, X, weak_axes
 from registration_ros.fitting.plane_model import HELD, TIME
-from registration_ros.fitting.surface_icp import Fit, align
+from registration_ros.fitting.surface_icp import ROUGH, Fit, align
 from registration_ros.fitting.window import Window, is_vague, log_student
 from registration_ros.geometry import se3
 from registration_ros.geometry.patches import TILT
@@ -164,14 +164,20 @@ class Matcher(NamedTuple):
         A local map ends just ahead, so among like rows more of a scan fits one row back. A leap must gain more than
         the new ground that it could be spared.
         """
-        odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True) * (not self._is_by_rings(rival))
+        odds = _SHARPNESS * rival.evidence.log_odds(match.evidence, True) * (not self._is_anchored(rival))
         return odds - (self.toll and self.toll * max(self._leap(rival) - self._leap(match), 0.0) * match.evidence.on)
 
-    def _is_by_rings(self, match: Match) -> bool:
-        """A LiDAR's rings travel with it, so a scan scores best on a local map where the last one was taken. Along
-        an axis that the planes leave open, the wheels are the better guide."""
+    def _is_anchored(self, match: Match) -> bool:
+        """A sensor's rings and its reach travel with it, so a scan scores best on a local map where the last one was
+        taken. Along an axis that the planes leave open, that score counts only in foliage with no wheels, or for a 2D
+        scanner that they hold in check."""
+        fit, surface = match.evidence.fit, self.world.surface
+        if not (self.world.growing and fit.weak):
+            return False
         rolling = any(guess.source == WHEELS for guess in self.guesses)
-        return bool(self.world.growing and rolling and not self.world.surface.flat and match.evidence.fit.weak)
+        if surface.flat or rolling:
+            return not (surface.flat and rolling)
+        return bool(3 * np.sum(surface.patches[fit.hits[fit.hits >= 0], TILT] > ROUGH) < np.sum(fit.hits >= 0))
 
     def _leap(self, match: Match) -> float:
         return min(math.dist(match.T_map_base[:3, 3], guess.T_map_base[:3, 3]) for guess in self.guesses)
@@ -213,7 +219,7 @@ class Matcher(NamedTuple):
                     gained = max(credit + self.odds(rival, match) - _DRIFT, 0.0)
                     match = self.better(match, rival, credit * (gained > credit))
         gained *= match is first
-        if is_vague(match.evidence.fit, window.field) and not self._is_by_rings(match):
+        if is_vague(match.evidence.fit, window.field) and not self._is_anchored(match):
             window = window if match is first and not astray else self._window(match.guess, *match.evidence.fit[:2])
             fit = window.firmed(match.evidence.fit, match.guess.covariance[:6, :6])
             match = match._replace(evidence=match.evidence._replace(fit=fit))

@@ -7,7 +7,7 @@ import math
 import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Tracked(NamedTuple):
     submap: int
     travelled: float
     T_odometer_base: np.ndarray
-    figures: dict[str, float]  # of its fit in the local map, by an estimate's names, if the estimate has none
+    figures: dict[str, Any]  # of its fit in the local map, by an estimate's names, if the estimate has none
 
 
 class Drive(NamedTuple):
