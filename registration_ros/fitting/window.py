@@ -17,6 +17,7 @@ _INDEPENDENT = 40  # points that a small sample counts as, and half as many as a
 _LEAST_TURN, _MOST_TILES = 0.35, 4  # radians each way, and tiles across
 _TAIL = 2.5  # the power by which a Student-t with two degrees of freedom falls off, in three dimensions
 _PEAKED = 0.015  # the most variance, in squares of the window's width; a flat score has a twelfth
+_SHARP = 0.7  # cells of standard deviation
 _LEVEL = np.eye(6)[[X, Y, YAW]]
 
 
@@ -53,13 +54,19 @@ class Window(NamedTuple):
         pose = self.field.moved(self.T_map_base, x, y, turn) if x or y or turn else self.T_map_base
         return top - self.nats[len(self.turns) // 2, middle, middle], pose
 
-    def firmed(self, fit: Fit, covariance: np.ndarray) -> Fit:
+    def firmed(self, fit: Fit, covariance: np.ndarray, rolled: bool = False) -> Fit:
         """An axis that the planes leave open is weak only if the score is flat along it too: trunks and bushes have
-        no planes, and fix a pose all the same. `covariance` is that of the guess that the fit began with."""
+        no planes, and fix a pose all the same. `covariance` is that of the guess that the fit began with.
+
+        In 3D, a broad peak is off the same way in scan after scan. It must not add up to overrule a surer guess that
+        the wheels have `rolled`.
+        """
         (mean, spread), to_base, side = _moments(self.nats, self.turns), self._to_base(), len(self.nats[0])
         widths = np.array([side, side, np.ptp(self.turns)])
         variances, axes = np.linalg.eigh(spread / np.outer(widths, widths))
-        axes, to_widths = axes[:, variances < _PEAKED], np.linalg.inv(to_base * widths)
+        useful = max((covariance[X, X] + covariance[Y, Y]) / self.field.cell**2, _SHARP**2) / side**2
+        peaked = min(_PEAKED, useful) if rolled and len(self.field.scores) > 1 else _PEAKED
+        axes, to_widths = axes[:, variances < peaked], np.linalg.inv(to_base * widths)
         open_ = np.diag(_LEVEL.sum(axis=0)) if is_vague(fit, self.field) and not fit.weak else fit.unfixed
         rows = np.linalg.solve(to_widths, axes @ axes.T @ to_widths) @ _LEVEL @ open_
         if np.trace(_LEVEL.T @ rows) < 1 / 2:

@@ -221,7 +221,7 @@ class Matcher(NamedTuple):
         gained *= match is first
         if is_vague(match.evidence.fit, window.field) and not self._is_anchored(match):
             window = window if match is first and not astray else self._window(match.guess, *match.evidence.fit[:2])
-            fit = window.firmed(match.evidence.fit, match.guess.covariance[:6, :6])
+            fit = window.firmed(match.evidence.fit, match.guess.covariance[:6, :6], match.guess.source == WHEELS)
             match = match._replace(evidence=match.evidence._replace(fit=fit))
         return match, gained
 

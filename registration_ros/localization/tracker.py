@@ -29,7 +29,7 @@ _SWEEP = 0.1  # seconds that a cloud with no point times may have taken
 _SAG = 0.85  # of the usual share on the map
 _NARROW = 0.72  # length of the mean ray, which is 0.64 over a half turn
 _NEARBY = 8.0  # metres of mean range
-_UNSEEN_BEND = 0.035  # metres
+_CRISP, _UNSEEN_BEND = 0.01, 0.035  # metres: of error that any map shows, and the most that a fit is taken to hide
 _MEDIAN_ERROR = 0.55  # deviations
 
 
@@ -201,7 +201,8 @@ class Tracker:
     def uncertainty(self, along: float = 0.0, across: float = 0.0, turn: float = 0.0) -> tuple[np.ndarray, float]:
         """The covariance in the map's axes, and the deviation; with these variances added in the base frame."""
         # A fit takes up the part of a map's error that its whole view shares, and the residuals show only the rest.
-        shift = 0.0 if self.world.growing else self._map_error + min(3 * self._map_error, _UNSEEN_BEND**2)
+        unseen = min(6 * max(self._map_error - _CRISP**2, 0.0), _UNSEEN_BEND**2)
+        shift = 0.0 if self.world.growing else self._map_error + unseen
         more = shift + along, shift + across, shift, 0.0, 0.0, turn
         return in_map_axes(self.motion.T_map_base, self.motion.covariance, self.last.fit.bias, more)
 

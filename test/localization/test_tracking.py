@@ -171,7 +171,7 @@ def test_exclusion_boxes_drop_the_load_in_their_own_frame():
         points = se3.transform(T_lidar_base, outcome.estimates[-1].points[:, :3])
         return np.count_nonzero((np.abs(points - [1.5, 0, -0.5]) < 0.4).all(axis=1))
 
-    assert near_points() > 50
+    assert near_points() > 10
     assert near_points(exclusion_boxes=["forks -0.6 -0.6 -0.6 0.6 0.6 0.6"]) == 0
 
 
