@@ -109,10 +109,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
         except (Exception, KeyboardInterrupt) as error:
+            # A kernel wraps what interrupts it in a SystemError, at times twice.
             cause: BaseException = error
-            while (
-                isinstance(cause, SystemError) and cause.__cause__
-            ):  # a kernel wraps what interrupts it, at times twice
+            while isinstance(cause, SystemError) and cause.__cause__:
                 cause = cause.__cause__
             if isinstance(cause, KeyboardInterrupt):
                 return 128 + (signal.SIGTERM if isinstance(cause, _Terminated) else signal.SIGINT)

@@ -54,8 +54,7 @@ class Field(NamedTuple):
     def upright(self, points: np.ndarray, T_map_base: np.ndarray) -> np.ndarray:
         """The rows of the points that stand over one another, one for each cell: floors fit wherever the base is."""
         turn = se3.compose(se3.invert(self.T_map_grid), T_map_base)
-        x, y, z = np.ptp(points[: TILE**2, :3], axis=0).tolist() if len(self.scores) > 1 else (1, 1, 0)
-        return _upright(points, turn, self.cell, z < _ASKEW * math.hypot(x, y))
+        return _upright(points, turn, self.cell, len(self.scores) == 1 or _is_flat(points))
 
     def window(self, points: np.ndarray, T_map_base: np.ndarray, turns: np.ndarray, tiles: int) -> np.ndarray:
         """The summed score by turn, y and x, over `tiles` each way. The middle entry is the given position."""
@@ -68,6 +67,11 @@ class Field(NamedTuple):
         position = T[:3, 3] + (x * self.cell, y * self.cell, 0)
         T[:3, 3] = 0
         return self.T_map_grid @ se3.from_xyz_rpy([*position, 0, 0, turn]) @ T
+
+
+def _is_flat(points: np.ndarray) -> bool:
+    x, y, z = np.ptp(points[: TILE**2, :3], axis=0).tolist()
+    return bool(z < _ASKEW * math.hypot(x, y))
 
 
 @kernel

@@ -108,14 +108,15 @@ def _highest(
         least, slab, hopeful = single(best[0] - log_student(yaw * yaw / variances[2])), nats[t].ravel(), 0
         for k in range(len(slab)):
             hopeful += slab[k] > least
-        for j in range(-middle, middle if hopeful else -middle):
+        if not hopeful:  # a count vectorizes, and most turns end here
+            continue
+        for j in range(-middle, middle):
             for i in range(-middle, middle):
                 if nats[t, j + middle, i + middle] > best[0]:
                     x, y = miss[0] + steps[0, 0] * i + steps[0, 1] * j, miss[1] + steps[1, 0] * i + steps[1, 1] * j
                     squares = x * x / variances[0] + y * y / variances[1] + yaw * yaw / variances[2]
-                    height = nats[t, j + middle, i + middle] / (1 + toll * math.sqrt(x * x + y * y)) + log_student(
-                        squares
-                    )
+                    kept = nats[t, j + middle, i + middle] / (1 + toll * math.sqrt(x * x + y * y))
+                    height = kept + log_student(squares)
                     if height > best[0]:
                         best = (height, float(i), float(j), turns[t])
     return best

@@ -72,8 +72,8 @@ class Calibration:
             late = f"{abs(self.offset_ns) / 1e9:.3f} s {'later' if self.offset_ns < 0 else 'earlier'}"
             remedy = "that is allowed for. Check how the two drivers stamp their messages"
             self._faults.hold("time_offset", f"scans are stamped {late} than the odometry; {remedy}")
-        agreed = seen[X] * rolled[X] > -(_LEAST_OFFSET**2)  # deskewing by wheels that run backwards mimics such rays
-        if scan.flat and agreed and tracker.matcher and self._order_odds > -2 * CERTAIN:
+        # Deskewing by wheels that run backwards mimics rays that do.
+        if scan.flat and not _are_opposed(seen, rolled) and tracker.matcher and self._order_odds > -2 * CERTAIN:
             self._order_odds += tracker.matcher.odds_of_reversed_rays(guess, evidence.fit, scan.deskewed_by)
             if self._order_odds > CERTAIN:
                 self.rays_reversed, self._order_odds = not self.rays_reversed, 0.0
@@ -97,6 +97,11 @@ class Calibration:
             angles = f"{math.degrees(yaw):+.1f}° in yaw and {math.degrees(pitch):+.1f}° in pitch"
             remedy = "poses are corrected for it. Check its mount, and mend TF"
             self._faults.hold("turned_sensor", f"the sensor is turned by {angles} from what TF says; {remedy}")
+
+
+def _are_opposed(seen: list[float], rolled: list[float]) -> bool:
+    """Whether one step goes forward and the other back."""
+    return seen[X] * rolled[X] < -(_LEAST_OFFSET**2)
 
 
 class _Direction:
@@ -168,7 +173,7 @@ class _Clock:
 
     def add(self, seen: list[float], rolled: list[float], seconds: float, offset: float, lead: float) -> float:
         """By how much the offset in use should change. Scans that `lead` the odometry bear out a late stamp."""
-        if seen[X] * rolled[X] < -(_LEAST_OFFSET**2):
+        if _are_opposed(seen, rolled):
             self.interrupt()
         self._steps.append((seen[X], seen[YAW], rolled[X], rolled[YAW], seconds))
         if len(self._steps) <= 2:

@@ -14,6 +14,7 @@ import numpy as np
 from registration_ros.config.settings import Settings
 from registration_ros.errors import InputError
 from registration_ros.fitting.plane_model import RANGE
+from registration_ros.fitting.surface_icp import mean_range
 from registration_ros.geometry import se3
 from registration_ros.localization.belief import CLICK, Belief, Hint, is_same_place
 from registration_ros.localization.calibration import Calibration
@@ -246,7 +247,7 @@ class Localizer:
         tracker = self._follower.tracker
         if tracker is None or max(scan.points[:_FEWEST_POINTS, RANGE].tolist()) > _COVER * size:
             return False
-        return bool(scan.points[:, RANGE].max() < min(_COVER * size, tracker.last.scan.points[:, RANGE].mean() / 2))
+        return bool(scan.points[:, RANGE].max() < min(_COVER * size, mean_range(tracker.last.scan.points) / 2))
 
     def _follow(self, scan: Scan, periods: float) -> State:
         follower = self._follower

@@ -104,7 +104,7 @@ def prepare(
                 flatten,
                 surplus,
             )
-            if 3 * kept >= most:
+            if settings.voxel_size or 3 * kept >= most:
                 break
         parts.append(_filtered(points[:kept], settings))
         rest.append(points[kept:])

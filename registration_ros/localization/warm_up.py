@@ -37,5 +37,5 @@ def warm_up(searching: bool = True) -> None:
 
 @functools.cache
 def _settle() -> None:
-    """numba leaves so many objects that each full garbage collection would hold up a scan for a tenth of a second."""
+    """numba leaves so many objects that each full garbage collection would hold up a scan."""
     gc.freeze()

@@ -13,8 +13,8 @@ import numpy as np
 
 from registration_ros.fitting.field import MOST_POINTS, TILE, Field
 from registration_ros.fitting.likelihood import BEYOND_WALL, EVERYWHERE, Evidence, Regions, assess, traced
-from registration_ros.fitting.plane_model import RANGE, SENSOR
-from registration_ros.fitting.surface_icp import Fit, align, loose_prior, usual_noise
+from registration_ros.fitting.plane_model import SENSOR
+from registration_ros.fitting.surface_icp import Fit, align, loose_prior, mean_range, usual_noise
 from registration_ros.geometry import se3
 from registration_ros.geometry.surface import Surface
 from registration_ros.geometry.voxels import voxelize
@@ -102,7 +102,7 @@ def find_closure(target: PriorMap, query: np.ndarray, guess: Guess, others: tupl
     """`others` are more poses to look around."""
     surface, cell, (T, metres, radians) = target.surface, target.surface.size, guess
     regions, prior, noise = Regions.of(query, surface), loose_prior(surface, surface.flat), usual_noise(surface)
-    lever = float(query[:, RANGE].mean())
+    lever = mean_range(query)
     starts, reach = [T], min(metres + cell, LOCAL * cell)
     if metres > LOCAL * cell or radians * lever > 2 * LOCAL * cell:
         starts += [peak for around in (T, *others) for peak in _peaks(target.field, query, around, guess, lever)]
