@@ -200,9 +200,10 @@ def test_a_single_scan_is_unfit_and_still_written(made, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("sensor", [scanner(reach=6), lidar(reach=8)])
-def test_a_bare_corridor_with_no_odometry_is_unfit(sensor, tmp_path):
+def test_a_bare_corridor_with_no_odometry_is_unfit(sensor, tmp_path, capsys):
     drive = Drive(corridor(), 14, (sensor,), start=5.0)
     assert main(["map", bag_of(drive, tmp_path / "drive", odometry=()), "--out", str(tmp_path / "site")]) == 1
+    assert "The map is not fit for use" in capsys.readouterr().out
 
 
 def test_an_old_map_is_replaced_only_when_asked_and_only_whole(made, tmp_path, capsys, monkeypatch):

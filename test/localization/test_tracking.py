@@ -165,13 +165,13 @@ def test_exclusion_boxes_drop_the_load_in_their_own_frame():
 
     def near_points(**settings):
         stream = on_clouds(SHORT, lambda _, cloud: cloud._replace(points=np.vstack([load, cloud.points])))
-        outcome = run(started(SHORT, **settings), SHORT, stream, [*SHORT.mounts(), forks])
+        outcome = run(started(SHORT, voxel_size=0.15, **settings), SHORT, stream, [*SHORT.mounts(), forks])
         outcome.assert_tracks()
         T_lidar_base = se3.invert(se3.from_xyz_rpy(lidar().mount))
         points = se3.transform(T_lidar_base, outcome.estimates[-1].points[:, :3])
         return np.count_nonzero((np.abs(points - [1.5, 0, -0.5]) < 0.4).all(axis=1))
 
-    assert near_points() > 10
+    assert near_points() > 50
     assert near_points(exclusion_boxes=["forks -0.6 -0.6 -0.6 0.6 0.6 0.6"]) == 0
 
 
